@@ -1,0 +1,70 @@
+"""Segment neutrino events and generate calorimeter showers, with PyTorch Geometric.
+
+Names here are imported on first use, so `import pyg_hep.nn` loads no Lightning, h5py or
+matplotlib, and `pyg-hep --help` loads no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyg_hep import diffusion, geometry, nn, ops, plot, transforms
+    from pyg_hep.data import open_dataset
+    from pyg_hep.errors import InputError
+    from pyg_hep.pretrained import load_model, sample_path, save_model
+    from pyg_hep.train import train_model
+    from pyg_hep.workflows.description import info
+    from pyg_hep.workflows.display import show
+    from pyg_hep.workflows.evaluation import evaluate
+    from pyg_hep.workflows.generation import generate
+    from pyg_hep.workflows.prediction import predict
+    from pyg_hep.workflows.simulation import simulate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "diffusion",
+    "evaluate",
+    "generate",
+    "geometry",
+    "info",
+    "load_model",
+    "nn",
+    "open_dataset",
+    "ops",
+    "plot",
+    "predict",
+    "sample_path",
+    "save_model",
+    "show",
+    "simulate",
+    "train_model",
+    "transforms",
+]
+
+_MODULES = {
+    "data": ("open_dataset",),
+    "errors": ("InputError",),
+    "pretrained": ("load_model", "sample_path", "save_model"),
+    "train": ("train_model",),
+    "workflows.description": ("info",),
+    "workflows.display": ("show",),
+    "workflows.evaluation": ("evaluate",),
+    "workflows.generation": ("generate",),
+    "workflows.prediction": ("predict",),
+    "workflows.simulation": ("simulate",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,18 @@
+"""Names and limits that every part of the package agrees on."""
+
+__all__ = ["CELL", "MAX_EVENT_HITS", "NOISE_CLASS", "NONE", "NOVA_CLASSES", "NOVA_VIEWS"]
+
+CELL = "cell"
+"""The node type of a shower: `pos` in mm, and `x` the energy in GeV."""
+
+NOVA_VIEWS = ("xz", "yz")
+NOVA_CLASSES = ("background", "muon", "electron", "proton", "photon", "pion")
+
+NOISE_CLASS = "background"
+"""Hits of this class belong to no prong."""
+
+NONE = -1
+"""The class of an unlabelled hit, and the prong of a hit that is in none."""
+
+MAX_EVENT_HITS = 50_000
+"""Readers refuse a larger event: attention over its voxels grows with their square."""

@@ -1,0 +1,79 @@
+"""Files and small models that several tests need."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import pyg_hep
+from pyg_hep.geometry import EPIC
+from pyg_hep.models import GeneratorConfig, Segmenter, SegmenterConfig, ShowerGenerator
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the folder ../shared")
+
+SEGMENTERS = {
+    "hpst": {"hybrid": {"set_blocks": 1, "decoder_blocks": 1}},
+    "hpst-paper": {"unet": {"width": 8, "heads": 2, "blocks": 1}, "prongs": "slots"},
+    "gat": {"gat": {"width": 8, "layers": 2}, "prongs": "slots"},
+}
+_FIRST_STAGE = {"first_stage_width": 16, "first_stage_layers": 1}
+GENERATORS = {
+    "fpcd": {"layered": {"width": 16, "blocks": 1, "layer_width": 16}, "steps": 3, "churn": 0.5},
+    "fpcd-paper": {"point_cloud": {"width": 16, "blocks": 1, **_FIRST_STAGE}, "steps": 3},
+    "caloscore": {"caloscore": {"widths": [4, 8], "blocks": 1, **_FIRST_STAGE}, "steps": 2},
+}
+
+
+def small_segmenter(name):
+    return Segmenter(SegmenterConfig(**SEGMENTERS[name])).eval()
+
+
+def small_generator(name):
+    """Untrained, but with no layer at zero, so that every input matters."""
+    model = ShowerGenerator(GeneratorConfig(**GENERATORS[name]), EPIC).eval()
+    model.fit(pyg_hep.open_dataset(pyg_hep.sample_path("calorimeter")).batch(range(200)))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+        if name == "fpcd":
+            model.design.profile.hits_head.output.bias -= torch.arange(64.0)
+    return model
+
+
+def sample_columns(name, events=None):
+    """The datasets of a bundled sample, cut to its first events."""
+    with h5py.File(pyg_hep.sample_path(name)) as file:
+        columns = {key: file[key][:] for key in file}
+    rows = events
+    if name == "nova" and events is not None:
+        rows = np.searchsorted(columns["cvnmap_index"][:, 0], events)
+    return {key: column[:rows] for key, column in columns.items()}
+
+
+def write(path, columns, **attributes):
+    with h5py.File(path, "w") as file:
+        file.update(columns)
+        file.attrs.update(attributes)
+    return path
+
+
+def read(path):
+    with h5py.File(path) as file:
+        return {key: file[key][:] for key in file}
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def yardstick(task, truth, result):
+    """The scores of a script that shares no code with the package."""
+    return json.loads(python(SHARED / "score.py", task, truth, result, check=True).stdout)
