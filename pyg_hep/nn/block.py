@@ -1,0 +1,37 @@
+"""The residual block around any attention layer."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+__all__ = ["Block", "perceptron", "reset_children"]
+
+
+def perceptron(in_channels: int, hidden_channels: int, out_channels: int) -> nn.Sequential:
+    """Two linear layers around a GELU."""
+    return nn.Sequential(
+        nn.Linear(in_channels, hidden_channels), nn.GELU(), nn.Linear(hidden_channels, out_channels)
+    )
+
+
+def reset_children(module: nn.Module) -> None:
+    """Draw new weights for everything in `module`, looking inside plain containers."""
+    for child in module.children():
+        reset = getattr(child, "reset_parameters", None)
+        reset_children(child) if reset is None else reset()
+
+
+class Block(nn.Module):
+    """An attention layer and a perceptron, each normalised first and added to its input."""
+
+    def __init__(self, attention: nn.Module, width: int, expansion: int = 2) -> None:
+        super().__init__()
+        self.attention_norm, self.attention = nn.LayerNorm(width), attention
+        self.project = nn.Linear(width, width)
+        self.perceptron_norm = nn.LayerNorm(width)
+        self.perceptron = perceptron(width, expansion * width, width)
+
+    def forward(self, x: Tensor, *graph: Any) -> Tensor:
+        """New features. `graph` is whatever the attention layer takes after `x`."""
+        x = x + self.project(self.attention(self.attention_norm(x), *graph))
+        return x + self.perceptron(self.perceptron_norm(x))

@@ -1,0 +1,98 @@
+"""Attention within and between the views of a detector."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from pyg_hep.nn.block import reset_children
+from pyg_hep.nn.view_attention_conv import ViewAttentionConv
+
+__all__ = ["InterViewAttention"]
+
+
+class InterViewAttention(nn.Module):
+    r"""The heterogeneous attention of HPST, with its own weights for each ordered pair of views.
+
+    For hit :math:`i` of view :math:`b`, with neighbours :math:`N_a(i)` in view :math:`a`:
+
+    .. math::
+        x'_i = W_s^b x_i + \sum_a \sum_{j \in N_a(i)} \alpha^{ab}_{ij} (W_v^{ab} x_j + r_{ij})
+
+    Each sum over :math:`j` is a `ViewAttentionConv` with its own softmax. The relative position
+    :math:`r_{ij}` is zero between views, whose coordinates measure different things.
+
+    Args:
+        in_channels: Input width of every view, or -1 to infer each.
+        out_channels: Width of each head.
+        views: Node types, any number of them.
+        heads: Number of heads.
+        pos_dim: Number of coordinates a hit, or None to ignore position.
+        root_weight: Add the root term :math:`W_s^b x_i`.
+        **kwargs: Passed to each `ViewAttentionConv`.
+
+    Shapes:
+        `x_dict` and `pos_dict` map each view to (N, in_channels) and (N, pos_dim).
+        `edge_index_dict` maps (source view, any name, target view) to (2, E); a missing pair has
+        no edges. The output maps every view to (N, heads * out_channels).
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        views: Sequence[str],
+        heads: int = 1,
+        pos_dim: int | None = 2,
+        root_weight: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        if isinstance(views, str) or not views or len(set(views)) != len(views):
+            raise ValueError(f"expected a list of distinct view names, got {views!r}")
+        self.views = tuple(views)
+        self.relations = list(product(self.views, repeat=2))
+        self.convs = nn.ModuleList()
+        for source, target in self.relations:
+            within = source == target
+            conv = ViewAttentionConv(
+                in_channels,
+                out_channels,
+                heads,
+                root_weight=root_weight and within,
+                pos_dim=pos_dim if within else None,
+                **kwargs,
+            )
+            if not conv.root_weight:
+                del conv.lin_skip  # it would never get a gradient
+            self.convs.append(conv)
+
+    def reset_parameters(self) -> None:
+        """Draw new weights."""
+        reset_children(self)
+
+    def conv(self, source: str, target: str) -> ViewAttentionConv:
+        """The layer that carries messages from view `source` to view `target`."""
+        return cast(ViewAttentionConv, self.convs[self.relations.index((source, target))])
+
+    def forward(
+        self,
+        x_dict: Mapping[str, Tensor],
+        edge_index_dict: Mapping[tuple[str, str, str], Tensor],
+        pos_dict: Mapping[str, Tensor] | None = None,
+    ) -> dict[str, Tensor]:
+        """New features for every view."""
+        if any(view not in x_dict for view in self.views):
+            raise ValueError(f"expected features for views {self.views}, got {tuple(x_dict)}")
+        out: dict[str, Tensor] = {}
+        for (source, target), conv in zip(self.relations, self.convs, strict=True):
+            x = x_dict[source], x_dict[target]
+            edges = [e for (a, _, b), e in edge_index_dict.items() if (a, b) == (source, target)]
+            if len(edges) != 1:
+                edges = [torch.cat([x[0].new_empty(2, 0, dtype=torch.long), *edges], dim=1)]
+            pos = pos_dict[target] if pos_dict is not None and conv.pos_dim else None
+            message = conv(x, edges[0], pos=pos)
+            out[target] = out[target] + message if target in out else message
+        return out

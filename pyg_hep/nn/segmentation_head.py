@@ -1,0 +1,54 @@
+"""Turns hit features into class and prong outputs."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+__all__ = ["SegmentationHead", "SegmentationOutput"]
+
+
+class SegmentationOutput(NamedTuple):
+    """What a network says about each hit."""
+
+    class_logits: Tensor
+    """(N, classes)."""
+    prong_features: Tensor
+    """(N, prong_channels): logits over prong slots, or an embedding to cluster."""
+
+
+class SegmentationHead(nn.Module):
+    """A LayerNorm and a two-layer perceptron on each hit.
+
+    Args:
+        in_channels: Input width.
+        num_classes: Number of particle classes.
+        prong_channels: Width of the prong output.
+        hidden_channels: Width of the hidden layer. The default is twice the input's.
+
+    Shapes:
+        `x` (N, in_channels) gives a `SegmentationOutput`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        prong_channels: int,
+        hidden_channels: int | None = None,
+    ) -> None:
+        super().__init__()
+        hidden_channels = hidden_channels or 2 * in_channels
+        self.widths = [num_classes, prong_channels]
+        self.norm = nn.LayerNorm(in_channels)
+        self.hidden = nn.Linear(in_channels, hidden_channels)
+        self.output = nn.Linear(hidden_channels, num_classes + prong_channels)
+
+    def reset_parameters(self) -> None:
+        """Draw new weights."""
+        for layer in self.norm, self.hidden, self.output:
+            layer.reset_parameters()
+
+    def forward(self, x: Tensor) -> SegmentationOutput:
+        """Class logits and prong features for each hit."""
+        out = self.output(nn.functional.gelu(self.hidden(self.norm(x))))
+        return SegmentationOutput(*out.split(self.widths, dim=-1))

@@ -1,0 +1,28 @@
+"""Operations on hits. Each has a plain-torch definition; some also have a CPU kernel."""
+
+from pyg_hep.ops.attention import attention_messages, neighbor_attention
+from pyg_hep.ops.backend import plain_torch
+from pyg_hep.ops.cluster import cluster_embeddings
+from pyg_hep.ops.free_cells import snap_to_free_cells
+from pyg_hep.ops.neighbors import knn, knn_graph
+from pyg_hep.ops.position import local_image, relative_position, relative_position_channels
+from pyg_hep.ops.sets import SetLayout, set_attention, set_pairs
+from pyg_hep.ops.voxel import VoxelAssignment, assign_voxels
+
+__all__ = [
+    "SetLayout",
+    "VoxelAssignment",
+    "assign_voxels",
+    "attention_messages",
+    "cluster_embeddings",
+    "knn",
+    "knn_graph",
+    "local_image",
+    "neighbor_attention",
+    "plain_torch",
+    "relative_position",
+    "relative_position_channels",
+    "set_attention",
+    "set_pairs",
+    "snap_to_free_cells",
+]

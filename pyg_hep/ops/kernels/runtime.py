@@ -1,0 +1,40 @@
+"""Compiles kernels and spreads them over threads.
+
+Kernels are serial and release the GIL. Numba's own thread pool would not survive a
+DataLoader's fork, and would change torch's thread count.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import torch
+
+__all__ = ["kernel", "run_in_threads"]
+
+# Starting a thread costs about as much as this many multiply-adds.
+_WORK_PER_THREAD = 4_000_000
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on its first call. There is no fastmath, which would hide NaNs."""
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder can be written, so there is nowhere to cache
+        return numba.njit(**options)(function)
+
+
+def run_in_threads(function: Callable[..., None], count: int, work: int, *arguments: Any) -> None:
+    """Call `function(start, stop, *arguments)` on ranges that cover `count` independent items."""
+    threads = min(torch.get_num_threads(), count, work // _WORK_PER_THREAD)
+    if threads <= 1:
+        function(0, count, *arguments)
+        return
+    cuts = [count * thread // threads for thread in range(threads + 1)]
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = [pool.submit(function, *cuts[t : t + 2], *arguments) for t in range(1, threads)]
+        function(0, cuts[1], *arguments)
+        for other in others:
+            other.result()
