@@ -1,0 +1,17 @@
+"""Files of events as PyG data sets."""
+
+from pyg_hep.data.collate import in_file_order, to_batch, to_event, with_hit_attributes
+from pyg_hep.data.dataset import EventDataset, Source, cut_into_runs, open_dataset
+from pyg_hep.data.stream import ShuffledBatches
+
+__all__ = [
+    "EventDataset",
+    "ShuffledBatches",
+    "Source",
+    "cut_into_runs",
+    "in_file_order",
+    "open_dataset",
+    "to_batch",
+    "to_event",
+    "with_hit_attributes",
+]

@@ -1,0 +1,84 @@
+"""Columns to `HeteroData`, and results back to the file's order."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch_geometric.data import Batch, HeteroData
+
+from pyg_hep.errors import InputError
+from pyg_hep.io.hits import HitColumns, pointers
+
+__all__ = ["in_file_order", "to_batch", "to_event", "with_hit_attributes"]
+
+
+def to_event(columns: HitColumns, views: Sequence[str]) -> HeteroData:
+    """The one event that `columns` holds."""
+    data = HeteroData()
+    _fill(data, columns, views)
+    return data
+
+
+def to_batch(columns: HitColumns, views: Sequence[str]) -> Batch:
+    """What `Batch.from_data_list` would give, without building an object for each event."""
+    batch, events = Batch(_base_cls=HeteroData), len(columns.sizes)
+    _fill(batch, columns, views)
+    # `to_data_list` undoes a collation through these three private attributes.
+    no_shift = torch.zeros(events, dtype=torch.long)
+    batch._num_graphs = events
+    batch._slice_dict = dict.fromkeys(columns.events, torch.arange(events + 1))
+    batch._inc_dict = dict.fromkeys(columns.events, no_shift)
+    for view, rows in _view_rows(columns, views):
+        store, event = batch[view], columns.event[rows]
+        ptr = torch.from_numpy(pointers(np.bincount(event, minlength=events)))
+        batch._slice_dict[view] = dict.fromkeys(store.keys(), ptr)
+        batch._inc_dict[view] = dict.fromkeys(store.keys(), no_shift)
+        store.batch, store.ptr = torch.from_numpy(event), ptr
+    return batch
+
+
+def in_file_order(
+    results: Iterable[Tensor], batch: Batch, columns: HitColumns, views: Sequence[str]
+) -> list[NDArray]:
+    """Reorder results for `batch`, which come view after view, to match the rows of `columns`."""
+    rows = np.concatenate(
+        [columns.ptr[batch[view].batch.numpy()] + batch[view].hit_id.numpy() for view in views]
+    )
+    order = np.argsort(rows, kind="stable")
+    if not np.array_equal(rows[order], np.arange(len(columns.event))):
+        raise InputError("the data set's transform adds or drops hits, but each needs one result")
+    return [result.cpu().numpy()[order] for result in results]
+
+
+def with_hit_attributes(data: HeteroData, views: Sequence[str], **attributes: Tensor) -> HeteroData:
+    """A shallow copy of `data` with new attributes, whose rows come view after view."""
+    data = copy.copy(data)
+    sizes = [data[view].pos.size(0) for view in views]
+    for name, rows in attributes.items():
+        for view, part in zip(views, rows.split(sizes), strict=True):
+            data[view][name] = part.to(data[view].pos.device)
+    if isinstance(data, Batch):
+        for table in "_slice_dict", "_inc_dict":
+            old = getattr(data, table)
+            new = {view: old[view] | dict.fromkeys(attributes, old[view]["pos"]) for view in views}
+            setattr(data, table, {**old, **new})
+    return data
+
+
+def _view_rows(columns: HitColumns, views: Sequence[str]) -> Iterator[tuple[str, NDArray]]:
+    for number, view in enumerate(views):
+        yield view, np.flatnonzero(columns.hits["view"] == number)
+
+
+def _fill(data: HeteroData, columns: HitColumns, views: Sequence[str]) -> None:
+    for name, column in columns.events.items():
+        data[name] = torch.tensor(column)
+    for view, rows in _view_rows(columns, views):
+        store = data[view]
+        for name, column in columns.hits.items():
+            if name != "view":
+                store[name] = torch.from_numpy(column.take(rows, axis=0))
+        store.hit_id = torch.from_numpy(rows - columns.ptr[columns.event[rows]])

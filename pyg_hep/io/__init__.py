@@ -1,0 +1,1 @@
+"""Files as NumPy arrays, one module a format."""

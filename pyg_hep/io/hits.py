@@ -1,0 +1,61 @@
+"""Events as columns, which is what every reader returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = ["HitColumns", "pointers"]
+
+
+def pointers(sizes: NDArray) -> NDArray:
+    """Where each run of rows starts, and where the last one stops."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+@dataclass(frozen=True)
+class HitColumns:
+    """The hits of several events, event after event, each in its file's order."""
+
+    sizes: NDArray
+    """Hits in each event."""
+    events: dict[str, NDArray]
+    """Identifiers, with a row an event."""
+    hits: dict[str, NDArray]
+    """`view`, `pos`, `x`, and `y` and `prong` where there is truth, with a row a hit."""
+
+    @cached_property
+    def ptr(self) -> NDArray:
+        """Event i has the rows `ptr[i] : ptr[i + 1]`."""
+        return pointers(self.sizes)
+
+    @cached_property
+    def event(self) -> NDArray:
+        """The event of each hit, counted from 0."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def take(self, events: NDArray) -> "HitColumns":
+        """The given events, in the given order."""
+        if np.array_equal(events, np.arange(len(self.sizes))):
+            return self
+        sizes = self.sizes[events]
+        ptr = pointers(sizes)
+        rows = np.repeat(self.ptr[events] - ptr[:-1], sizes) + np.arange(ptr[-1])
+        return HitColumns(
+            sizes,
+            {name: column[events] for name, column in self.events.items()},
+            {name: column.take(rows, axis=0) for name, column in self.hits.items()},
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["HitColumns"]) -> "HitColumns":
+        """The events of all `parts`, which have the same columns."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.sizes for part in parts]),
+            {name: np.concatenate([p.events[name] for p in parts]) for name in parts[0].events},
+            {name: np.concatenate([p.hits[name] for p in parts]) for name in parts[0].hits},
+        )
