@@ -1,0 +1,99 @@
+"""How well hits are grouped into prongs."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from pyg_hep.schema import NONE
+
+__all__ = ["ProngScores"]
+
+_BINS = 20
+
+
+class ProngScores:
+    """Segmentation accuracy, noise rejection, and each true prong's efficiency and purity.
+
+    For accuracy, true and predicted prongs are matched one to one. For efficiency and purity, as
+    in the paper, each predicted prong goes to the true prong that it shares most hits with, so
+    several may go to one. A true prong that gets none has efficiency 0 and no purity.
+    """
+
+    def __init__(self, num_classes: int) -> None:
+        self.matched_hits = self.prong_hits = self.rejected_hits = self.noise_hits = 0
+        self.histograms = np.zeros((2, num_classes, _BINS), np.int64)
+        """True prongs by (efficiency or purity, class, equal bins from 0 to 1)."""
+        self.sums = np.zeros((2, num_classes))
+
+    def update(self, event: NDArray, label: NDArray, true: NDArray, predicted: NDArray) -> None:
+        """Add whole events. Each array has a row a hit, in any order, with -1 for none."""
+        in_true, in_predicted = true != NONE, predicted != NONE
+        self.prong_hits += int(in_true.sum())
+        self.noise_hits += int((~in_true).sum())
+        self.rejected_hits += int((~in_true & ~in_predicted).sum())
+        if not in_true.any():
+            return
+        true, true_event, true_size = _number_prongs(event, true)
+        predicted, _, predicted_size = _number_prongs(event, predicted)
+        both = in_true & in_predicted
+        rows, columns, shared = _count_pairs(true[both], predicted[both])
+        self.matched_hits += _best_matching(true_event[rows], rows, columns, shared)
+
+        owners = _largest_per_group(columns, shared)
+        found = np.bincount(rows[owners], shared[owners], len(true_size))
+        claimed = np.bincount(rows[owners], predicted_size[columns[owners]], len(true_size))
+        labelled = in_true & (label != NONE)
+        prongs, classes, votes = _count_pairs(true[labelled], label[labelled])
+        majority = _largest_per_group(prongs, votes)
+        prongs, classes = prongs[majority], classes[majority]
+        for kind, total in enumerate((true_size, claimed)):
+            defined = total[prongs] > 0
+            part, whole = found[prongs[defined]], total[prongs[defined]]
+            bins = np.minimum(part * _BINS // whole, _BINS - 1).astype(np.int64)
+            np.add.at(self.histograms[kind], (classes[defined], bins), 1)
+            np.add.at(self.sums[kind], classes[defined], part / whole)
+
+    def means(self) -> NDArray:
+        """Each class's mean efficiency and purity, (2, classes). NaN where it has no prong."""
+        with np.errstate(invalid="ignore"):
+            return self.sums / self.histograms.sum(axis=2)
+
+
+def _count_pairs(left: NDArray, right: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct pairs of non-negative integers, sorted, and how often each occurs."""
+    stride = right.max(initial=0) + 1
+    keys, counts = np.unique(left * stride + right, return_counts=True)
+    return keys // stride, keys % stride, counts
+
+
+def _number_prongs(event: NDArray, prong: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Number prongs across events: each hit's number, and each prong's event and size."""
+    member = prong != NONE
+    dense = np.unique(prong[member], return_inverse=True)[1]
+    stride = dense.max(initial=0) + 1
+    keys, number, sizes = np.unique(
+        event[member] * stride + dense, return_inverse=True, return_counts=True
+    )
+    numbered = np.full(len(prong), NONE)
+    numbered[member] = number
+    return numbered, keys // stride, sizes
+
+
+def _largest_per_group(group: NDArray, size: NDArray) -> NDArray:
+    """The position of each group's largest entry; the first of them in a tie."""
+    order = np.lexsort((-size, group))
+    return order[np.diff(group[order], prepend=-1) != 0]
+
+
+def _best_matching(event: NDArray, rows: NDArray, columns: NDArray, shared: NDArray) -> int:
+    """The most hits that one-to-one matched prongs can share. Entries are sorted by event."""
+    matched = 0
+    for start, stop in pairwise([*np.flatnonzero(np.diff(event, prepend=-1)), len(event)]):
+        row, column = rows[start:stop] - rows[start], columns[start:stop]
+        column = column - column.min()
+        table = np.zeros((row[-1] + 1, column.max() + 1))
+        table[row, column] = shared[start:stop]
+        matched += int(table[linear_sum_assignment(table, maximize=True)].sum())
+    return matched

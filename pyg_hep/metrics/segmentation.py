@@ -1,0 +1,66 @@
+"""All scores of a segmentation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from pyg_hep.metrics.classes import ClassScores
+from pyg_hep.metrics.prongs import ProngScores
+
+__all__ = ["SegmentationScores"]
+
+
+class SegmentationScores:
+    """Call `update` with whole events as often as needed, then read `summary`."""
+
+    def __init__(self, class_names: Sequence[str]) -> None:
+        self.class_names = tuple(class_names)
+        self.classes, self.prongs = ClassScores(len(class_names)), ProngScores(len(class_names))
+
+    def update(
+        self,
+        event: NDArray,
+        true_class: NDArray,
+        true_prong: NDArray,
+        class_probability: NDArray,
+        prong: NDArray,
+    ) -> None:
+        """Add hits. `event` counts the events of this call from 0."""
+        self.classes.update(true_class, class_probability)
+        self.prongs.update(event, true_class, true_prong, prong)
+
+    def headline(self) -> dict[str, float | None]:
+        """The four overall scores. One that the sample cannot define is None."""
+        confusion, prongs = self.classes.confusion, self.prongs
+        return {
+            "ovr_auc": _defined(self.classes.weighted_auc()),
+            "class_accuracy": _share(confusion.trace(), confusion.sum()),
+            "segmentation_accuracy": _share(prongs.matched_hits, prongs.prong_hits),
+            "noise_rejection": _share(prongs.rejected_hits, prongs.noise_hits),
+        }
+
+    def summary(self) -> dict[str, Any]:
+        """The headline, each class's scores and the confusion matrix, as plain values."""
+        auc, (efficiency, purity) = self.classes.auc(), self.prongs.means()
+        by_class = {
+            name: {
+                "hits": int(self.classes.confusion[number].sum()),
+                "prongs": int(self.prongs.histograms[0, number].sum()),
+                "auc": _defined(auc[number]),
+                "efficiency": _defined(efficiency[number]),
+                "purity": _defined(purity[number]),
+            }
+            for number, name in enumerate(self.class_names)
+        }
+        confusion = self.classes.confusion.tolist()
+        return {**self.headline(), "classes": by_class, "confusion_matrix": confusion}
+
+
+def _defined(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)
+
+
+def _share(part: int, whole: int) -> float | None:
+    return float(part / whole) if whole else None

@@ -1,0 +1,126 @@
+"""Summaries of shower samples, and how far apart two of them are."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import wasserstein_distance
+
+from pyg_hep.geometry import CELLS_PER_VOXEL, Grid
+from pyg_hep.metrics.shower_features import shower_features
+from pyg_hep.metrics.two_sample import Auc, strong_auc, voxel_auc
+
+__all__ = ["Distributions", "ShowerSample"]
+
+MAX_CLASSIFIED = 10_000
+_MAX_VOXEL_NUMBERS = 1 << 25
+
+
+class Distributions:
+    """The paper's three distributions, at one granularity."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid, self.showers = grid, 0
+        self._energy: list[NDArray] = []
+        self._hits: list[NDArray] = []
+        self._image = np.zeros(np.roll(grid.shape, 1))
+
+    def update(self, shower: NDArray, cell: NDArray, energy: NDArray, count: int) -> None:
+        """Add `count` showers, as the result of `Grid.read_out`."""
+        self._energy.append(np.bincount(shower, energy, count))
+        self._hits.append(np.bincount(shower, minlength=count))
+        self._image += self.grid.images(np.zeros_like(shower), cell, energy, 1)[0]
+        self.showers += count
+
+    @property
+    def energy(self) -> NDArray:
+        """Each shower's total, in GeV."""
+        return np.concatenate(self._energy)
+
+    @property
+    def hits(self) -> NDArray:
+        """Each shower's hits."""
+        return np.concatenate(self._hits)
+
+    @property
+    def mean_image(self) -> NDArray:
+        """The mean energy of each cell, (z, x, y)."""
+        return self._image / self.showers
+
+    @property
+    def profile(self) -> NDArray:
+        """The mean energy of each layer."""
+        return self.mean_image.sum(axis=(1, 2))
+
+    @property
+    def depths(self) -> NDArray:
+        """The z of each layer, in mm."""
+        return self.grid.origin[2] + self.grid.pitch[2] * np.arange(self.grid.shape[2])
+
+    def distances(self, other: "Distributions") -> dict[str, float | None]:
+        """Earth mover's distances, in GeV, hits and mm. The profile's weights are energies."""
+        profiles, along_z = (self.profile, other.profile), None
+        if all(profile.any() for profile in profiles):
+            along_z = float(wasserstein_distance(self.depths, other.depths, *profiles))
+        return {
+            "energy_gev": float(wasserstein_distance(self.energy, other.energy)),
+            "hits": float(wasserstein_distance(self.hits, other.hits)),
+            "z_profile_mm": along_z,
+        }
+
+
+class ShowerSample:
+    """What comparisons need of a sample. The classifiers see its first 10,000 showers.
+
+    Args:
+        grid: What the sample was read out on.
+        are_voxels: Its cells are voxels already, as an image model's are.
+    """
+
+    def __init__(self, grid: Grid, are_voxels: bool = False) -> None:
+        self.grid, self.voxels = grid, Distributions(grid if are_voxels else grid.voxels())
+        self.cells = None if are_voxels else Distributions(grid)
+        self._images: list[NDArray] = []
+        self._features: list[NDArray] = []
+
+    def update(
+        self, momentum: NDArray, theta: NDArray, shower: NDArray, cell: NDArray, energy: NDArray
+    ) -> None:
+        """Add showers: their particles, and the result of `Grid.read_out`."""
+        count, coarse, seen = len(momentum), self.voxels.grid, self.voxels.showers
+        voxels = shower, cell, energy
+        if self.cells is not None:
+            self.cells.update(shower, cell, energy, count)
+            voxels = coarse.read_out(shower, cell // CELLS_PER_VOXEL, energy)
+            if (room := MAX_CLASSIFIED - seen) > 0:
+                features = shower_features(self.grid, momentum, theta, shower, cell, energy)
+                self._features.append(features[:room])
+        self.voxels.update(*voxels, count)
+        room = min(MAX_CLASSIFIED - seen, _MAX_VOXEL_NUMBERS // coarse.size - seen, count)
+        if room > 0:
+            shower, cell, energy = (column[voxels[0] < room] for column in voxels)
+            self._images.append(coarse.images(shower, cell, energy, room).reshape(room, -1))
+
+    def compare(self, other: "ShowerSample") -> dict[str, Any]:
+        """Distances and classifier AUCs. Those that need single cells are None for images."""
+        cells = strong = None
+        if self.cells is not None and other.cells is not None:
+            cells = self.cells.distances(other.cells)
+            strong = strong_auc(np.concatenate(self._features), np.concatenate(other._features))
+        voxel = voxel_auc(np.concatenate(self._images), np.concatenate(other._images))
+        distances = {"voxel_emd": self.voxels.distances(other.voxels), "cell_emd": cells}
+        return {"showers": other.voxels.showers, **_classifiers(voxel, strong), **distances}
+
+    def compare_halves(self) -> dict[str, Any]:
+        """The classifiers on this sample's even and odd showers: the best that a model can do."""
+        images, strong = np.concatenate(self._images), None
+        if self.cells is not None:
+            features = np.concatenate(self._features)
+            strong = strong_auc(features[::2], features[1::2])
+        voxel = voxel_auc(images[::2], images[1::2])
+        return {"showers": self.voxels.showers, **_classifiers(voxel, strong)}
+
+
+def _classifiers(voxel: Auc | None, strong: Auc | None) -> dict[str, Any]:
+    results = {"voxel_classifier": voxel, "strong_classifier": strong}
+    return {name: None if auc is None else auc._asdict() for name, auc in results.items()}

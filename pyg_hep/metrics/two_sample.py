@@ -1,0 +1,61 @@
+"""Classifiers that try to tell two samples apart. An AUC of 0.5 means that they cannot."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = ["Auc", "strong_auc", "voxel_auc"]
+
+_FOLDS = 3
+_MIN_SHOWERS = 50
+
+
+class Auc(NamedTuple):
+    """A cross-validated AUC, its standard error, and the showers used from each sample."""
+
+    auc: float
+    error: float
+    showers: int
+
+
+def voxel_auc(real: NDArray, other: NDArray) -> Auc | None:
+    """The paper's classifier: two hidden layers of 256, on raw voxel energies. It is weak."""
+    from sklearn.neural_network import MLPClassifier  # scikit-learn is slow to import
+
+    # A voxel that is always empty only costs time. One is kept in case all of them are.
+    lit = np.union1d(np.flatnonzero(real.any(axis=0) | other.any(axis=0)), [0])
+    network = MLPClassifier((256, 256), early_stopping=True, n_iter_no_change=5, random_state=0)
+    return _cross_validate(network, real[:, lit], other[:, lit])
+
+
+def strong_auc(real: NDArray, other: NDArray) -> Auc | None:
+    """Boosted trees on `shower_features`, which see single cells."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    trees = HistGradientBoostingClassifier(max_iter=300, early_stopping=True, random_state=0)
+    return _cross_validate(trees, real, other)
+
+
+def _cross_validate(classifier: Any, real: NDArray, other: NDArray) -> Auc | None:
+    """None for samples too small to train on."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.metrics import roc_auc_score
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+    showers = min(len(real), len(other))
+    if showers < _MIN_SHOWERS:
+        return None
+    rows, label = np.concatenate([real[:showers], other[:showers]]), np.repeat([0, 1], showers)
+    # Rows with the same number may share a particle, so they stay in the same fold.
+    folds = PredefinedSplit(np.tile(np.arange(showers) % _FOLDS, 2))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        score = cross_val_predict(classifier, rows, label, cv=folds, method="predict_proba")[:, 1]
+    auc = float(roc_auc_score(label, score))
+    # Hanley and McNeil (1982).
+    spread = auc * (1 - auc) + (showers - 1) * (
+        auc / (2 - auc) + 2 * auc**2 / (1 + auc) - 2 * auc**2
+    )
+    return Auc(auc, float(np.sqrt(max(spread, 0)) / showers), showers)

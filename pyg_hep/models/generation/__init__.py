@@ -1,0 +1,1 @@
+"""The shower generator and its designs."""

@@ -1,0 +1,131 @@
+"""The one shower generator, of which `fpcd`, `fpcd-paper` and `caloscore` are configs."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch_geometric.data import Batch, HeteroData
+
+from pyg_hep.data import to_batch
+from pyg_hep.errors import InputError
+from pyg_hep.geometry import Grid
+from pyg_hep.io.hits import HitColumns
+from pyg_hep.models.generation.caloscore import CaloScore
+from pyg_hep.models.generation.config import GeneratorConfig
+from pyg_hep.models.generation.layered import Layered
+from pyg_hep.models.generation.particle_range import ParticleRange
+from pyg_hep.models.generation.point_cloud import PointCloud
+from pyg_hep.models.generation.sampling import Sampling
+from pyg_hep.models.generation.showers import Particles, showers_on_grid
+from pyg_hep.schema import CELL
+
+__all__ = ["ShowerGenerator"]
+
+Angles = ArrayLike | Tensor | None
+
+
+class ShowerGenerator(nn.Module):
+    """Draws the shower that a particle leaves in a calorimeter.
+
+    Args:
+        config: The design and its sampler.
+        grid: The calorimeter. `output_grid` is the same, or coarser for an image model.
+    """
+
+    def __init__(self, config: GeneratorConfig, grid: Grid) -> None:
+        super().__init__()
+        self.config, self.grid, self.particles = config, grid, ParticleRange()
+        self.design = _design(config, grid)
+        self.output_grid = self.design.output_grid
+
+    def fit(self, sample: HeteroData, particles: Particles | None = None) -> None:
+        """Measure scales on a batch of training showers, and the range of all `particles`."""
+        own, cells = showers_on_grid(sample, self.grid)
+        self.design.fit(own, cells)
+        self.particles.fit(own if particles is None else particles)
+
+    def forward(self, data: HeteroData) -> dict[str, Tensor]:
+        """The training losses of the two stages, `totals` and `cells`, on a batch of showers."""
+        particles, cells = showers_on_grid(data, self.grid)
+        return self.design.losses(particles, self.particles(particles), cells)
+
+    def generate(
+        self,
+        momentum: ArrayLike | Tensor,
+        theta: Angles = None,
+        phi: Angles = None,
+        *,
+        seed: int = 0,
+        first: int = 0,
+        steps: int | None = None,
+    ) -> Batch:
+        """One shower a momentum, as `open_dataset` would give them.
+
+        Args:
+            momentum: In GeV: a number, or one for each shower.
+            theta: In degrees from the z axis. The default is drawn as in training.
+            phi: In degrees from the x axis. The default is drawn as in training.
+            seed: With its number, the seed decides a shower.
+            first: The number of the first shower. The others count on from it.
+            steps: Diffusion steps. The default is the config's.
+
+        Raises:
+            InputError: A momentum or angle is more than 1% outside the training range.
+        """
+        particles, (shower, cell, energy) = self.draw(momentum, theta, phi, seed, first, steps)
+        count = len(particles["phi"])
+        pos, view = self.output_grid.centres(cell), np.zeros(len(shower), np.int8)
+        columns = HitColumns(
+            np.bincount(shower, minlength=count),
+            {"event_id": first + np.arange(count), **particles},
+            {"view": view, "pos": pos, "x": energy[:, None]},
+        )
+        return to_batch(columns, [CELL])
+
+    @torch.no_grad()
+    def draw(
+        self,
+        momentum: ArrayLike | Tensor,
+        theta: Angles,
+        phi: Angles,
+        seed: int,
+        first: int,
+        steps: int | None,
+    ) -> tuple[dict[str, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """`generate` as arrays: the particles, and the result of `Grid.read_out`."""
+        if seed < 0 or first < 0 or (steps is not None and steps < 1):
+            raise InputError("expected a seed and first of at least 0, and at least 1 step")
+        given = self.check(momentum, theta, phi)
+        numbers = range(first, first + len(given["momentum"]))
+        device = self.particles.quantiles.device
+        sampling = Sampling(self.config, steps or self.config.steps, seed, numbers, device)
+        drawn = zip(("theta", "phi"), sampling.uniform(2).T, strict=True)
+        particles = Particles(**{name: self.particles.draw(name, u) for name, u in drawn} | given)
+        cells = self.design.sample(particles, self.particles(particles), sampling)
+        arrays = {name: values.cpu().numpy() for name, values in particles._asdict().items()}
+        return arrays, self.output_grid.read_out(*cells.numpy())
+
+    def check(self, momentum: ArrayLike | Tensor, theta: Angles, phi: Angles) -> dict[str, Tensor]:
+        """The values that are given, one a shower, if the model was trained on such particles."""
+        like = self.particles.quantiles
+        given = {
+            name: torch.as_tensor(values).to(like).flatten()
+            for name, values in zip(Particles._fields, (momentum, theta, phi), strict=True)
+            if values is not None
+        }
+        lengths = {len(values) for values in given.values()}
+        if 0 in lengths or len(lengths - {1}) > 1:
+            counts = ", ".join(f"{len(values)} of {name}" for name, values in given.items())
+            raise InputError(f"expected one value, or one for each shower, but got {counts}")
+        for name, values in given.items():
+            self.particles.require_within(name, values)
+        return {name: values.expand(max(lengths)).clone() for name, values in given.items()}
+
+
+def _design(config: GeneratorConfig, grid: Grid) -> Layered | PointCloud | CaloScore:
+    if config.layered is not None:
+        return Layered(config.layered, grid, ParticleRange.CHANNELS)
+    if config.point_cloud is not None:
+        return PointCloud(config.point_cloud, grid, ParticleRange.CHANNELS)
+    assert config.caloscore is not None
+    return CaloScore(config.caloscore, grid, ParticleRange.CHANNELS)

@@ -1,0 +1,64 @@
+"""The particles that a generator was trained on."""
+
+import torch
+from torch import Tensor, nn
+
+from pyg_hep.errors import InputError
+from pyg_hep.models.generation.showers import Particles
+
+__all__ = ["ParticleRange"]
+
+_QUANTILES = 2048
+_TOLERANCE = 0.01
+
+
+class ParticleRange(nn.Module):
+    """Quantiles of the training particles: to scale new ones, refuse them, and draw angles."""
+
+    CHANNELS = 4
+    quantiles: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("quantiles", torch.ones(len(Particles._fields), _QUANTILES))
+
+    def fit(self, particles: Particles) -> None:
+        """Keep evenly spaced order statistics, both extremes among them."""
+        ranks = torch.linspace(0, len(particles.phi) - 1, _QUANTILES, dtype=torch.float64).round()
+        self.quantiles.copy_(torch.stack(particles).sort().values[:, ranks.long()])
+
+    def limits(self) -> dict[str, tuple[float, float]]:
+        """The least and greatest momentum, theta and phi."""
+        ends = self.quantiles[:, [0, -1]].tolist()
+        return {name: tuple(end) for name, end in zip(Particles._fields, ends, strict=True)}
+
+    def draw(self, name: str, uniform: Tensor) -> Tensor:
+        """Values of `momentum`, `theta` or `phi` as in training, from numbers in [0, 1)."""
+        rank = (uniform * _QUANTILES).long().clamp(max=_QUANTILES - 1)
+        return self.quantiles[Particles._fields.index(name), rank]
+
+    def require_within(self, name: str, values: Tensor) -> None:
+        """Refuse values more than 1% outside training. For phi, that is 1% of a turn."""
+        low, high = self.limits()[name]
+        if name == "phi":
+            known = (self.quantiles[2] % 360).sort().values
+            known = torch.cat([known[-1:] - 360, known, known[:1] + 360])
+            above = torch.searchsorted(known, values % 360).clamp(1, len(known) - 1)
+            gap = torch.minimum(known[above] - values % 360, values % 360 - known[above - 1])
+            inside = gap <= _TOLERANCE * 360
+        else:
+            inside = (values >= low - _TOLERANCE * abs(low)) & (values <= high * (1 + _TOLERANCE))
+        if not bool(inside.all()):
+            unit = "GeV" if name == "momentum" else "degrees"
+            raise InputError(
+                f"a {name} of {float(values[~inside][0]):g} {unit} is outside what the model "
+                f"was trained on: {low:.4g} to {high:.4g} {unit}"
+            )
+
+    def forward(self, particles: Particles) -> Tensor:
+        """Each particle as `CHANNELS` numbers of order one."""
+        known = torch.stack([self.quantiles[0].log(), self.quantiles[1]], dim=1)
+        given = torch.stack([particles.momentum.log(), particles.theta], dim=1)
+        scaled = (given - known.mean(dim=0)) / known.std(dim=0).clamp(min=0.05)
+        phi = particles.phi.deg2rad().unsqueeze(1)
+        return torch.cat([scaled, phi.cos(), phi.sin()], dim=1)

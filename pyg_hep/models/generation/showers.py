@@ -1,0 +1,54 @@
+"""Showers as tensors on a grid, which is what every design trains on and returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.utils import scatter
+
+from pyg_hep.geometry import Grid
+from pyg_hep.ops.checks import batch_or_zeros
+from pyg_hep.schema import CELL
+
+__all__ = ["Cells", "Particles", "showers_on_grid"]
+
+
+class Particles(NamedTuple):
+    """What starts each shower, (B,): momentum in GeV, and angles in degrees."""
+
+    momentum: Tensor
+    theta: Tensor
+    phi: Tensor
+
+    def slopes(self) -> Tensor:
+        """dx/dz and dy/dz of each particle's line, (B, 2)."""
+        phi = self.phi.deg2rad()
+        return self.theta.deg2rad().tan().unsqueeze(1) * torch.stack([phi.cos(), phi.sin()], dim=1)
+
+
+class Cells(NamedTuple):
+    """A row a cell, sorted by shower: the shower (N,), grid indices (N, 3) and GeV (N,)."""
+
+    shower: Tensor
+    cell: Tensor
+    energy: Tensor
+
+    def numpy(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The arguments that `Grid`'s methods take."""
+        return self.shower.cpu().numpy(), self.cell.cpu().numpy(), self.energy.cpu().numpy()
+
+
+def showers_on_grid(data: HeteroData, grid: Grid) -> tuple[Particles, Cells]:
+    """What `grid` reads out for one shower or a batch. Without `phi`, the centroid gives it."""
+    store = data[CELL]
+    shower = batch_or_zeros(store.get("batch"), store.pos)
+    cell = grid.locate(store.pos.cpu().numpy())
+    arrays = grid.read_out(shower.cpu().numpy(), cell, store.x[:, 0].cpu().numpy())
+    cells = Cells(*(torch.from_numpy(array).to(store.pos.device) for array in arrays))
+    if "phi" in data:
+        return Particles(data.momentum, data.theta, data.phi), cells
+    weighted = store.x * store.pos[:, :2]
+    x, y = scatter(weighted, shower, dim_size=len(data.momentum)).unbind(1)
+    return Particles(data.momentum, data.theta, torch.atan2(y, x).rad2deg()), cells

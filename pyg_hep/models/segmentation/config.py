@@ -1,0 +1,73 @@
+"""The settings that define a segmenter. A saved model stores all of them."""
+
+from typing import Literal, Self
+
+from pydantic import PositiveFloat, PositiveInt, model_validator
+
+from pyg_hep.settings import Settings, require_multiple
+
+__all__ = ["GATConfig", "HybridConfig", "SegmenterConfig", "UNetConfig"]
+
+
+class HybridConfig(Settings):
+    """Neighbour attention on hits, around attention over all of an event's voxels."""
+
+    neighbors: PositiveInt = 12
+    hit_width: PositiveInt = 64
+    hit_heads: PositiveInt = 2
+    encoder_blocks: PositiveInt = 1
+    decoder_blocks: PositiveInt = 2
+    voxel_size: tuple[PositiveFloat, PositiveFloat] = (3.0, 4.0)
+    voxel_neighbors: PositiveInt = 8
+    voxel_width: PositiveInt = 96
+    voxel_heads: PositiveInt = 3
+    set_blocks: PositiveInt = 3
+    mix_views: bool = True
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        require_multiple(self.hit_width, self.hit_heads, "hit_width", "hit_heads")
+        require_multiple(self.voxel_width, 2 * self.voxel_heads, "voxel_width", "2 * voxel_heads")
+        return self
+
+
+class _StackConfig(Settings):
+    neighbors: PositiveInt = 8
+    width: PositiveInt = 128
+    heads: PositiveInt = 1
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        require_multiple(self.width, self.heads, "width", "heads")
+        return self
+
+
+class UNetConfig(_StackConfig):
+    """The paper's U-Net. Width and voxel size double at each of its `stages` poolings."""
+
+    heads: PositiveInt = 16
+    stages: PositiveInt = 2
+    blocks: PositiveInt = 2
+    voxel_size: PositiveFloat = 8.0
+    mix_views: bool = True
+
+
+class GATConfig(_StackConfig):
+    """PyG's `GATv2Conv`, with one stack a view."""
+
+    layers: PositiveInt = 8
+
+
+class SegmenterConfig(Settings):
+    """One backbone (`hybrid`, `unet` or `gat`), and how its features become prongs."""
+
+    hybrid: HybridConfig | None = None
+    unet: UNetConfig | None = None
+    gat: GATConfig | None = None
+    prongs: Literal["embedding", "slots"] = "embedding"
+    prong_channels: PositiveInt = 16
+
+    @model_validator(mode="after")
+    def _check_backbone(self) -> Self:
+        self.require_one_of("hybrid", "unet", "gat")
+        return self

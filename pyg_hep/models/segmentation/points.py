@@ -1,0 +1,90 @@
+"""The hits or voxels of all views as one table, so that views can share a layer call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Batch, HeteroData
+
+from pyg_hep.errors import InputError
+from pyg_hep.ops.backend import at_least_float32
+from pyg_hep.ops.checks import batch_or_zeros
+from pyg_hep.transforms import view_edges
+
+__all__ = ["Points", "join_views"]
+
+
+def join_views(data: HeteroData, views: Sequence[str], name: str) -> Tensor:
+    """The attribute `name` of every hit, view after view."""
+    return torch.cat([data[view][name] for view in views])
+
+
+@dataclass(frozen=True)
+class Points:
+    """Where the nodes are. Rows come view after view."""
+
+    pos: Tensor
+    group: Tensor
+    """`view * num_events + event`."""
+    views: tuple[str, ...]
+    num_events: int
+
+    @classmethod
+    def from_data(cls, data: HeteroData, views: tuple[str, ...], like: Tensor) -> "Points":
+        """The hits of one event or of a batch, on the device and in the precision of `like`."""
+        if sorted(data.node_types) != sorted(views):
+            raise InputError(
+                f"the model expects the views {', '.join(views)}, "
+                f"but the data has {', '.join(data.node_types) or 'none'}"
+            )
+        events = data.num_graphs if isinstance(data, Batch) else 1
+        groups = []
+        for number, view in enumerate(views):
+            store = data[view]
+            shapes = [tuple(store[key].shape) if key in store else None for key in ("pos", "x")]
+            hits = shapes[0][0] if shapes[0] else 0
+            if shapes != [(hits, 2), (hits, 1)]:
+                raise InputError(
+                    f"expected pos (N, 2) and x (N, 1) in view {view}, "
+                    f"got {shapes[0]} and {shapes[1]}"
+                )
+            event = store.batch if isinstance(data, Batch) else None
+            groups.append(batch_or_zeros(event, store.pos) + number * events)
+        pos = join_views(data, views, "pos").to(at_least_float32(like))
+        return cls(pos, torch.cat(groups).to(like.device), views, events)
+
+    @cached_property
+    def event(self) -> Tensor:
+        """The event of each row."""
+        return self.group % self.num_events
+
+    @cached_property
+    def view(self) -> Tensor:
+        """The view number of each row."""
+        return self.group // self.num_events
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """Rows in each view."""
+        return self.view.bincount(minlength=len(self.views)).tolist()
+
+    @property
+    def num_groups(self) -> int:
+        """Views times events."""
+        return len(self.views) * self.num_events
+
+    def by_view(self, rows: Tensor) -> dict[str, Tensor]:
+        """Split a tensor with a row a node."""
+        return dict(zip(self.views, rows.split(self.sizes), strict=True))
+
+    def edges(self, k: int, mix_views: bool) -> dict[tuple[str, str, str], Tensor]:
+        """The graphs for `InterViewAttention`."""
+        pos, event = self.by_view(self.pos), self.by_view(self.event)
+        return view_edges(pos, k, event, inter_view_k=k if mix_views else 0)
+
+    def pooled(self, pool: nn.Module, x: Tensor) -> tuple[Tensor, "Points", Tensor]:
+        """A `VoxelPool` on each view and event: the features, the voxels and the assignment."""
+        x, pos, group, assignment = pool(x, self.pos, self.group)
+        return x, replace(self, pos=pos, group=group), assignment

@@ -1,0 +1,14 @@
+"""Saving and loading models, and the bundled weights and events."""
+
+from pyg_hep.pretrained.bundled import DEFAULT_GENERATOR, DEFAULT_SEGMENTER, sample_path
+from pyg_hep.pretrained.model_file import MODEL_FILE, load_model, model_path, save_model
+
+__all__ = [
+    "DEFAULT_GENERATOR",
+    "DEFAULT_SEGMENTER",
+    "MODEL_FILE",
+    "load_model",
+    "model_path",
+    "sample_path",
+    "save_model",
+]

@@ -1,0 +1,133 @@
+"""A model as one safetensors file: tensors, and a JSON description. Nothing is unpickled."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from pyg_hep.errors import InputError
+from pyg_hep.geometry import Grid
+from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.models import (
+    GeneratorConfig,
+    Model,
+    Normalization,
+    Segmenter,
+    SegmenterConfig,
+    ShowerGenerator,
+)
+from pyg_hep.pretrained.bundled import DEFAULT_SEGMENTER, bundled_models
+from pyg_hep.settings import Settings
+
+__all__ = ["MODEL_FILE", "load_model", "model_path", "save_model"]
+
+MODEL_FILE = "model.safetensors"
+FORMAT_VERSION = 1
+
+
+class _SegmenterDescription(Settings):
+    """A segmenter's metadata. Each field is one entry of the file's header, as JSON."""
+
+    format_version: int = FORMAT_VERSION
+    task: Literal["segmentation"] = "segmentation"
+    config: SegmenterConfig
+    views: tuple[str, ...]
+    classes: tuple[str, ...]
+    normalization: Normalization
+
+    def build(self) -> Model:
+        return Segmenter(self.config, self.views, self.classes, self.normalization)
+
+
+class _GeneratorDescription(Settings):
+    """A generator's metadata. Its scales and its training range are among its tensors."""
+
+    format_version: int = FORMAT_VERSION
+    task: Literal["generation"] = "generation"
+    config: GeneratorConfig
+    grid: Grid
+
+    def build(self) -> Model:
+        return ShowerGenerator(self.config, self.grid)
+
+
+_Description = _SegmenterDescription | _GeneratorDescription
+
+
+def save_model(model: Model, path: PathLike) -> None:
+    """Write the weights, and all that is needed to use them, to one file."""
+    description: _Description
+    if isinstance(model, Segmenter):
+        description = _SegmenterDescription(
+            config=model.config,
+            views=model.views,
+            classes=model.classes,
+            normalization=model.normalization,
+        )
+    else:
+        description = _GeneratorDescription(config=model.config, grid=model.grid)
+    fields = description.model_dump(mode="json", exclude_none=True)
+    metadata = {name: json.dumps(value) for name, value in fields.items()}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    with atomic_file(path) as scratch:
+        scratch.write_bytes(save(tensors, metadata))
+
+
+def model_path(model: PathLike) -> Path:
+    """The file behind a bundled name, a training folder or a path."""
+    bundled, path = bundled_models(), Path(model).expanduser()
+    if isinstance(model, str) and model in bundled:
+        if path.exists():
+            raise InputError(
+                f"{model}: is both a bundled model and a path here; write ./{model} for the path, "
+                f"or {bundled[model]} for the bundled one"
+            )
+        return bundled[model]
+    path = path / MODEL_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"{path}: no such model; the bundled ones are {', '.join(bundled)}")
+    return path
+
+
+def load_model(model: PathLike = DEFAULT_SEGMENTER) -> Model:
+    """Load a model on the CPU, ready to predict.
+
+    Args:
+        model: A bundled name, a folder written by `train_model`, or a safetensors file.
+
+    Raises:
+        InputError: The file is missing, damaged, of another kind, or from a newer release.
+    """
+    path = model_path(model)
+    try:
+        with safe_open(path, "pt") as file:
+            description = _describe(file.metadata() or {}, path)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError, json.JSONDecodeError) as error:
+        raise InputError(f"{path}: not a model file, or a damaged one ({error})") from None
+    if not all(bool(tensor.isfinite().all()) for tensor in tensors.values()):
+        raise InputError(f"{path}: has NaN or infinite weights")
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        built = description.build()
+    try:
+        built.load_state_dict(tensors)
+    except RuntimeError:
+        raise InputError(f"{path}: its weights do not fit its config") from None
+    return built.eval()
+
+
+def _describe(metadata: dict[str, str], path: Path) -> _Description:
+    if "format_version" not in metadata:
+        raise InputError(f"{path}: holds tensors, but not a pyg_hep model")
+    fields: dict[str, Any] = {name: json.loads(text) for name, text in metadata.items()}
+    if fields["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has format version {fields['format_version']}, but this release reads "
+            f"version {FORMAT_VERSION}; upgrade pyg_hep"
+        )
+    if fields.get("task") == "generation":
+        return _GeneratorDescription.read(fields, path)
+    return _SegmenterDescription.read(fields, path)

@@ -1,0 +1,69 @@
+"""The task that trains any segmenter."""
+
+import numpy as np
+from torch import Tensor
+from torch_geometric.data import Batch
+
+from pyg_hep import losses
+from pyg_hep.data import EventDataset
+from pyg_hep.errors import InputError
+from pyg_hep.metrics import SegmentationScores
+from pyg_hep.models import Normalization, Segmenter, SegmenterConfig
+from pyg_hep.models.segmentation.points import join_views
+from pyg_hep.schema import NONE
+from pyg_hep.train.config import TrainingConfig
+from pyg_hep.train.task import Task
+from pyg_hep.transforms import RandomMirrorShift
+
+__all__ = ["SegmentationTask"]
+
+
+class SegmentationTask(Task):
+    """Builds a `Segmenter` for a data set, and gives its loss and its validation scores."""
+
+    model: Segmenter
+
+    def __init__(self, design: SegmenterConfig, config: TrainingConfig, data: EventDataset) -> None:
+        centre = (data.require_map("training a segmenter", truth=True).cells - 1) / 2
+        super().__init__(Segmenter(design, data.views, data.classes, _measure(data)), config)
+        self.augment = RandomMirrorShift(centre if config.mirror else None, config.max_shift)
+        self.scores = SegmentationScores(data.classes)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The mixed loss per hit, on a randomly mirrored and shifted batch."""
+        output, hits = self.model.run(self.augment(batch))
+        label, prong = (join_views(batch, self.model.views, name) for name in ("y", "prong"))
+        total = losses.mixed_loss(
+            losses.class_loss(output.class_logits, label),
+            self.model.prongs.loss(output.prong_features, prong, hits.event),
+            self.config.class_weight,
+        )
+        return total / max(len(label), 1)
+
+    def on_validation_start(self) -> None:
+        """Start new scores."""
+        self.scores = SegmentationScores(self.model.classes)
+
+    def validation_step(self, batch: Batch) -> None:
+        """Add a batch to the scores."""
+        truth = (join_views(batch, self.model.views, name) for name in ("batch", "y", "prong"))
+        self.scores.update(*(rows.cpu().numpy() for rows in (*truth, *self.model.segment(batch))))
+
+    def validation_scores(self) -> dict[str, float | None]:
+        """AUC, accuracies and noise rejection."""
+        return self.scores.headline()
+
+
+def _measure(dataset: EventDataset) -> Normalization:
+    """The data's scales. This pass also reports a bad hit now, and not hours into training."""
+    hits, labelled, value, pos, square = 0, 0, 0.0, np.zeros(2), np.zeros(2)
+    for block in dataset.blocks():
+        at = block.hits["pos"].T.astype(np.float64, order="C")
+        hits, pos, square = hits + at.shape[1], pos + at.sum(axis=1), square + (at**2).sum(axis=1)
+        value += float(np.abs(block.hits["x"]).sum(dtype=np.float64))
+        labelled += int(((block.hits["y"] != NONE) | (block.hits["prong"] != NONE)).sum())
+    if not labelled:
+        raise InputError(f"{dataset.name}: no hit has a true class or prong to train on")
+    mean = pos / hits
+    std = np.sqrt(np.maximum(square / hits - mean**2, 1))
+    return Normalization(value_scale=value / hits or 1.0, pos_mean=tuple(mean), pos_std=tuple(std))
