@@ -1,0 +1,115 @@
+"""Single particles in an ePIC-like iron-scintillator calorimeter."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat, model_validator
+
+from pyg_hep.geometry import EPIC, Grid, Side
+from pyg_hep.io.epic_cells import EpicCellsWriter
+from pyg_hep.settings import Settings
+
+if TYPE_CHECKING:
+    from pyg_hep.sim.transport import Transport
+
+__all__ = ["PARTICLES", "CalorimeterSetup"]
+
+PARTICLES = {
+    "pi+": 211,
+    "pi-": -211,
+    "e-": 11,
+    "e+": -11,
+    "gamma": 22,
+    "mu-": 13,
+    "mu+": -13,
+    "proton": 2212,
+    "neutron": 2112,
+    "kaon+": 321,
+    "kaon-": -321,
+    "kaon0L": 130,
+}
+_FRONT, _SCINTILLATOR, _AIR_GAP = 3800.0, 3.0, 0.4
+_Momentum = Annotated[float, Field(gt=0, le=10_000)]
+_Theta = Annotated[float, Field(ge=0, lt=90)]
+
+
+class CalorimeterSetup(Settings):
+    """The particle gun and the calorimeter, whose face is 3.8 m away. The defaults are ePIC's.
+
+    Attributes:
+        particle: One of `PARTICLES`.
+        momentum: The range in GeV, drawn evenly in its logarithm.
+        theta: The range in degrees, drawn evenly. Phi covers the whole ring.
+        cells: Cells along x, y and z.
+        pitch: Their size in mm. A layer is 3 mm of scintillator, 0.4 of air, and the rest iron.
+        threshold: The least energy that a cell reads out, in GeV.
+    """
+
+    CHUNK: ClassVar[int] = 25
+
+    particle: str = "pi+"
+    momentum: tuple[_Momentum, _Momentum] = (1.0, 125.0)
+    theta: tuple[_Theta, _Theta] = (15.57, 18.43)
+    cells: tuple[Side, Side, Side] = EPIC.shape
+    pitch: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = EPIC.pitch
+    threshold: PositiveFloat = EPIC.threshold
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.particle not in PARTICLES:
+            raise ValueError(f"the particle {self.particle} is none of {', '.join(PARTICLES)}")
+        if self.momentum[0] > self.momentum[1] or self.theta[0] > self.theta[1]:
+            raise ValueError("expected the lower end of each range first")
+        if self.pitch[2] <= _SCINTILLATOR + _AIR_GAP:
+            raise ValueError(f"a layer needs more than {_SCINTILLATOR + _AIR_GAP} mm")
+        half_side = min(np.multiply(self.grid.shape, self.pitch)[:2]) / 2
+        if self.theta[1] > (edge := math.degrees(math.atan2(half_side, _FRONT))):
+            raise ValueError(
+                f"a theta of {self.theta[1]:g} degrees misses this grid, which ends at {edge:.3g}"
+            )
+        return self
+
+    @property
+    def grid(self) -> Grid:
+        """The centres of the scintillator tiles."""
+        x, y, _ = (1 - np.array(self.cells)) * self.pitch / 2
+        origin = np.round([x, y, _FRONT + self.pitch[2] - _AIR_GAP - _SCINTILLATOR / 2], 9)
+        return Grid(
+            shape=self.cells, origin=tuple(origin), pitch=self.pitch, threshold=self.threshold
+        )
+
+    def transport(self) -> "Transport":
+        """Start Geant4."""
+        from pyg_hep.sim.volumes import calorimeter_transport
+
+        return calorimeter_transport(self.grid, _SCINTILLATOR, _AIR_GAP)
+
+    def simulate(
+        self, transport: "Transport", random: np.random.Generator, count: int
+    ) -> tuple[Any, ...]:
+        """The arguments of `EpicCellsWriter.append` for `count` showers."""
+        low, high = np.log(self.momentum)
+        momentum = np.exp(random.uniform(low, high, count))
+        angles = random.uniform(*self.theta, count), random.uniform(-180, 180, count)
+        theta, phi = np.radians(angles)
+        vectors = 1000 * momentum[:, None] * _unit_vectors(theta, phi)
+        deposits = transport([(PARTICLES[self.particle], np.zeros(3), p) for p in vectors], random)
+        shower = np.repeat(np.arange(count), [len(rows) for rows in deposits])
+        index, energy = np.concatenate(deposits).T
+        nx, ny, nz = self.cells
+        z, x, y = np.unravel_index(index.astype(np.int64), (nz, nx, ny))
+        particles = {"momentum": momentum, "theta": angles[0], "phi": angles[1]}
+        return particles, *self.grid.read_out(shower, np.column_stack([x, y, z]), energy / 1000)
+
+    def writer(self, path: Path) -> EpicCellsWriter:
+        """A new file for the showers."""
+        return EpicCellsWriter(path, self.grid)
+
+
+def _unit_vectors(theta: NDArray, phi: NDArray) -> NDArray:
+    return np.column_stack(
+        [np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)]
+    )

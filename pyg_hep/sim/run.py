@@ -1,0 +1,63 @@
+"""Spreads a simulation over worker processes, in chunks that each have their own random stream."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Generator
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from pyg_hep.errors import InputError
+from pyg_hep.sim.calorimeter import CalorimeterSetup
+from pyg_hep.sim.data_sets import geant4_environment
+from pyg_hep.sim.nova import NovaSetup
+
+if TYPE_CHECKING:
+    from pyg_hep.sim.transport import Transport
+
+__all__ = ["Setup", "run_simulation"]
+
+Setup = CalorimeterSetup | NovaSetup
+
+
+def run_simulation(
+    setup: Setup, events: int, seed: int, jobs: int
+) -> Generator[tuple[int, tuple[Any, ...], float], None, None]:
+    """For each chunk, in order: its events, the arguments of its writer, and Geant4's seconds.
+
+    Geant4 starts only once in a process, so even one job runs in a worker. Loky's workers, unlike
+    the standard library's, do not run the caller's script again.
+    """
+    counts = [min(setup.CHUNK, events - start) for start in range(0, events, setup.CHUNK)]
+    pool = ProcessPoolExecutor(min(jobs, len(counts)), env=geant4_environment())
+    waiting: deque[Any] = deque()
+    try:
+        for number, count in enumerate(counts):
+            waiting.append(pool.submit(_simulate_chunk, setup, seed, number, count))
+            if len(waiting) > 4 * jobs:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    except BrokenProcessPool:
+        raise InputError("Geant4 stopped; its own message, if it left one, is above") from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _simulate_chunk(
+    setup: Setup, seed: int, number: int, count: int
+) -> tuple[int, tuple[Any, ...], float]:
+    transport = _start(setup)
+    random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
+    start = time.perf_counter()
+    rows = setup.simulate(transport, random, count)
+    return count, rows, time.perf_counter() - start
+
+
+@cache
+def _start(setup: Setup) -> "Transport":
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Geant4's banners; its errors go to stderr
+    return setup.transport()

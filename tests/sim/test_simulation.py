@@ -1,0 +1,92 @@
+import os
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import pyg_hep
+from pyg_hep import InputError
+from pyg_hep.geometry import EPIC
+from pyg_hep.sim import CalorimeterSetup, data_sets, interactions
+from tests.helpers import read
+
+needs_geant4 = pytest.mark.skipif(
+    find_spec("geant4_pybind") is None or "GEANT4_DATA_DIR" not in os.environ,
+    reason="needs the sim extra and Geant4's data sets",
+)
+
+
+def test_the_default_calorimeter_is_epic_s():
+    assert CalorimeterSetup().grid == EPIC
+
+
+def test_a_decay_conserves_energy_and_momentum():
+    parent = np.array([100.0, -50, 900])
+    pion, nucleon = interactions._decay(np.random.default_rng(0), parent, 1232, 140, 939)
+    np.testing.assert_allclose(pion + nucleon, parent)
+    energies = [np.sqrt(p @ p + m**2) for p, m in ((pion, 140), (nucleon, 939), (parent, 1232))]
+    assert energies[0] + energies[1] == pytest.approx(energies[2])
+
+
+def test_missing_data_sets_are_explained_and_nothing_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(data_sets, "find_spec", lambda name: name)
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path), "CI": "true"})
+    with pytest.raises(InputError, match=r"data sets are missing.*GEANT4_DATA_DIR"):
+        pyg_hep.simulate("calorimeter", 1, tmp_path / "a.h5")
+    monkeypatch.setattr(data_sets, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"pip install '\.\[sim\]'"):
+        pyg_hep.simulate("nova", 1, tmp_path / "a.h5")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("detector", "settings", "message"),
+    [
+        ("calorimeter", {"particle": "pion"}, "pion is none of pi"),
+        ("calorimeter", {"momentum": (5, 1)}, "lower end"),
+        ("calorimeter", {"cells": (10, 10, 10)}, "misses this grid"),
+        ("calorimeter", {"cells": (0, 10, 10)}, "cells"),
+        ("nova", {"particle": "e-"}, "particle: there is no such setting"),
+    ],
+)
+def test_bad_settings_are_refused(tmp_path, detector, settings, message):
+    with pytest.raises(InputError, match=message):
+        pyg_hep.simulate(detector, 1, tmp_path / "a.h5", **settings)
+
+
+@needs_geant4
+@pytest.mark.slow
+def test_jobs_change_nothing_and_no_event_repeats(tmp_path):
+    one, two, other = (
+        read(pyg_hep.simulate("calorimeter", 60, tmp_path / "a.h5", momentum=(3, 3), **options))
+        for options in ({"jobs": 1}, {"jobs": 2}, {"jobs": 2, "seed": 1})
+    )
+    assert np.array_equal(one["hcal_cells"], two["hcal_cells"])
+    assert len(np.unique(np.r_[two["cluster"][:, 2], other["cluster"][:, 2]])) == 120
+
+
+@needs_geant4
+@pytest.mark.slow
+def test_muons_in_another_grid_follow_the_recorded_direction(tmp_path):
+    settings = {"particle": "mu-", "momentum": (20, 30), "theta": (2, 4), "threshold": 1e-4}
+    grid = {"cells": (40, 50, 12), "pitch": (20, 16, 10)}
+    showers = pyg_hep.open_dataset(
+        pyg_hep.simulate("calorimeter", 8, tmp_path / "a.h5", **settings, **grid)
+    )
+    assert showers.geometry.shape == (40, 50, 12)
+    for shower in showers:
+        pos, theta, phi = shower["cell"].pos, shower.theta.deg2rad(), shower.phi.deg2rad()
+        line = pos[:, 2:] * theta.tan() * pos.new_tensor([phi.cos(), phi.sin()])
+        assert ((pos[:, :2] - line).abs().median(dim=0).values < pos.new_tensor([11, 9])).all()
+        assert len(pos[:, 2].unique()) == 12
+        assert 0.35e-3 < shower["cell"].x.median() < 0.8e-3  # 2 MeV a cm, in 3 mm of plastic
+
+
+@needs_geant4
+@pytest.mark.slow
+def test_neutrino_events_resemble_the_bundled_ones(tmp_path):
+    events = pyg_hep.simulate("nova", 150, tmp_path / "a.h5")
+    found = pyg_hep.info(events)
+    assert found["events"] == 150
+    assert found["hits_an_event"]["mean"] == pytest.approx(133, rel=0.25)
+    assert pyg_hep.evaluate(events, pyg_hep.predict(events, tmp_path / "p.h5"))["ovr_auc"] > 0.93
