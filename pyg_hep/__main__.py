@@ -1,0 +1,6 @@
+"""`python -m pyg_hep` is `pyg-hep`."""
+
+from pyg_hep.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

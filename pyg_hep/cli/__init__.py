@@ -1,0 +1,36 @@
+"""The `pyg-hep` command."""
+
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from pyg_hep.cli.parser import build_parser
+from pyg_hep.errors import InputError
+
+__all__ = ["main", "run_reporting_errors"]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    options = build_parser().parse_args(arguments)
+    if arguments is None:
+        # A batch queue's SIGTERM must unwind the stack, or scratch files would stay behind.
+        signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    if getattr(options, "threads", None):
+        import torch
+
+        torch.set_num_threads(options.threads)
+    return run_reporting_errors(lambda: options.run(options))
+
+
+def run_reporting_errors(job: Callable[[], object]) -> int:
+    """Run `job`. Bad input becomes one line on standard error and a non-zero status."""
+    try:
+        job()
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return 0

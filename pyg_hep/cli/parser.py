@@ -1,0 +1,113 @@
+"""The commands' arguments. Nothing heavy is imported here, so `--help` is instant."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+from pyg_hep import __version__
+from pyg_hep.cli import commands
+
+__all__ = ["build_parser"]
+
+_FILES = "one or more files, or a quoted glob pattern"
+_CONFIGS = "hpst, hpst-paper, gat (segmenters), fpcd, fpcd-paper, caloscore (generators)"
+_MODEL = "a bundled name, a training folder or a .safetensors file"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of `pyg-hep`. Its result's `run` is the chosen command."""
+    parser = argparse.ArgumentParser(
+        prog="pyg-hep", description="Segment neutrino events, and generate calorimeter showers."
+    )
+    parser.add_argument("--version", action="version", version=f"pyg_hep {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        if run is not commands.show:
+            sub.add_argument("--quiet", action="store_true", help="show no progress bar")
+        if run in (commands.train, commands.predict, commands.generate):
+            threads = "CPU threads (default: all cores)"
+            sub.add_argument("--threads", type=_positive(int), metavar="N", help=threads)
+        return sub
+
+    add = command(commands.info).add_argument
+    add("files", nargs="+", metavar="FILE", help=_FILES)
+
+    add = command(commands.show).add_argument
+    add("files", nargs="+", metavar="FILE", help=_FILES)
+    add("--event", type=int, default=0, metavar="N", help="its position, from 0 (default: 0)")
+    add("--out", default="event.png", help="a .png, .pdf, .svg or .jpg file (default: event.png)")
+    add("--model", help=f"{_MODEL}, or none (default: nova-hpst for events, none for showers)")
+
+    train = command(commands.train)
+    add = train.add_argument
+    add("config", metavar="CONFIG", help=f"a YAML file, or one of {_CONFIGS}")
+    add("--data", nargs="+", required=True, metavar="FILE", help=_FILES)
+    add("--out", required=True, metavar="DIR", help="the folder for the model and its history")
+    add("--seed", type=int, metavar="N", help="decides the split, weights and order (default: 0)")
+    add = train.add_mutually_exclusive_group().add_argument
+    add("--minutes", type=_positive(float), metavar="N", help="fit the schedule into this time")
+    add("--epochs", type=_positive(int), metavar="N", help="or into this many passes")
+
+    add = command(commands.predict).add_argument
+    add("files", nargs="+", metavar="FILE", help=_FILES)
+    add("--out", required=True, metavar="PRED.h5", help="the file to write, with a row a hit")
+    add("--model", help=f"{_MODEL} (default: nova-hpst)")
+    add("--batch-size", type=_positive(int), metavar="N", help="events a batch (default: by size)")
+
+    _generate_arguments(command(commands.generate))
+
+    add = command(commands.evaluate).add_argument
+    add("truth", metavar="TRUTH", help="a file, or a quoted glob pattern")
+    add("result", nargs="+", metavar="RESULT", help="what predict wrote, or files from generate")
+    add("--out", metavar="DIR", help="the folder for metrics.json and the figures")
+
+    _simulate_arguments(command(commands.simulate))
+    return parser
+
+
+def _generate_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--like", nargs="+", metavar="FILE", help="take each momentum and theta from these showers")
+    add("--momentum", type=_positive(float), metavar="GEV", help="or use this, with --events")
+    add = parser.add_argument
+    add("--theta", type=float, metavar="DEG", help="with --momentum (default: as in training)")
+    add("--phi", type=float, metavar="DEG", help="from the x axis (default: as in training)")
+    add("--events", type=_positive(int), metavar="N", help="how many showers have --momentum")
+    add("--out", required=True, metavar="GEN.h5", help="the file to write")
+    add("--model", help=f"{_MODEL} (default: epic-fpcd)")
+    add("--seed", type=int, metavar="N", help="the same seed gives the same showers (default: 0)")
+    add("--steps", type=_positive(int), metavar="N", help="diffusion steps (default: the model's)")
+
+
+def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
+    span: dict[str, Any] = {"type": float, "nargs": 2, "metavar": ("LOW", "HIGH")}
+    sides: dict[str, Any] = {"nargs": 3, "metavar": ("X", "Y", "Z")}
+    add = parser.add_argument
+    add("detector", choices=("nova", "calorimeter"))
+    add("--events", type=_positive(int), required=True, metavar="N", help="how many")
+    add("--out", required=True, metavar="FILE", help="the HDF5 file to write")
+    add("--seed", type=int, metavar="N", help="other seeds give other events (default: 0)")
+    add("--jobs", type=_positive(int), metavar="N", help="processes (default: one a core)")
+    add = parser.add_argument_group("nova").add_argument
+    add("--energy", **span, help="of the neutrino, in GeV (default: like NOvA's beam)")
+    add = parser.add_argument_group("calorimeter").add_argument
+    add("--particle", help="pi+, pi-, e-, e+, gamma, mu-, proton, neutron, ... (default: pi+)")
+    add("--momentum", **span, help="in GeV (default: 1 125)")
+    add("--theta", **span, help="in degrees (default: 15.57 18.43)")
+    add("--cells", type=int, **sides, help="along each axis (default: 55 55 55)")
+    add("--pitch", type=float, **sides, help="a cell's size in mm (default: 100 100 23.4)")
+    add("--threshold", type=float, metavar="GEV", help="of a cell (default: 0.0003)")
+
+
+def _positive(kind: type[float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not 0 < kind(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"expected a number above 0, got {text}")
+        return kind(text)
+
+    positive_number.__name__ = "whole number" if kind is int else "number"  # for argparse's errors
+    return positive_number

@@ -1,0 +1,63 @@
+"""Results as aligned text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+__all__ = ["format_fields", "format_scores", "format_shower_scores"]
+
+_LABELS = {"ovr_auc": "OVR AUC", "auc": "AUC"}
+
+
+def format_fields(fields: Mapping[str, Any]) -> str:
+    """A line a field."""
+    width = max(len(name) for name in fields)
+    return "\n".join(f"{_label(name):{width}}  {_text(value)}" for name, value in fields.items())
+
+
+def format_scores(scores: Mapping[str, Any]) -> str:
+    """What `evaluate` returned: the overall scores, then a table by class."""
+    skipped = ("format_version", "classes", "confusion_matrix")
+    overall = format_fields({name: value for name, value in scores.items() if name not in skipped})
+    columns = next(iter(scores["classes"].values()))
+    rows = [["class", *map(_label, columns)]]
+    rows += [[name, *map(_text, row.values())] for name, row in scores["classes"].items()]
+    return f"{overall}\n\n{_table(rows)}"
+
+
+def format_shower_scores(scores: Mapping[str, Any]) -> str:
+    """What `evaluate` returned for showers: a row a generator, under Geant4 against itself."""
+    rows = [["", "showers", "voxel AUC", "strong AUC", "EMD GeV", "EMD voxels", "EMD z mm"]]
+    for name, row in [
+        ("Geant4, half against half", scores["geant4"]),
+        *scores["generators"].items(),
+    ]:
+        results = row["voxel_classifier"], row["strong_classifier"]
+        aucs = [f"{r['auc']:.3f} +- {r['error']:.3f}" if r else "undefined" for r in results]
+        distances = map(_text, row["voxel_emd"].values()) if "voxel_emd" in row else [""] * 3
+        rows.append([name, _text(row["showers"]), *aucs, *distances])
+    return _table(rows) + "\n\nAn AUC of 0.5 means that the classifier cannot tell them apart."
+
+
+def _table(rows: list[list[str]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = [[row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows]
+    return "\n".join("   ".join(line).rstrip() for line in lines)
+
+
+def _label(name: str) -> str:
+    return _LABELS.get(name, name.replace("_", " "))
+
+
+def _text(value: Any) -> str:
+    match value:
+        case None:
+            return "undefined"
+        case dict():
+            return ", ".join(f"{name} {_text(item)}" for name, item in value.items())
+        case list():
+            return ", ".join(map(_text, value)) or "none"
+        case int() | float() if value == int(value) and (value > 1 or isinstance(value, int)):
+            return f"{int(value):,}"
+        case float():
+            return f"{value:.4f}" if abs(value) <= 1 else f"{value:,.2f}"
+    return str(value)

@@ -1,0 +1,126 @@
+"""Figures of showers: the calorimeter paper's Figures 1 and 2, and a single shower."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from pyg_hep.geometry import Grid
+from pyg_hep.metrics import Distributions, ShowerSample
+from pyg_hep.plot.style import class_color, literal
+
+__all__ = ["plot_distributions", "plot_layer_maps", "plot_showers"]
+
+_REFERENCE = "Geant4"
+_BINS = 24
+
+
+def plot_showers(showers: Mapping[str, tuple[Grid, NDArray, NDArray]]) -> Figure:
+    """A row for each title's grid, cells and energies, summed along each axis in turn."""
+    grids = [grid for grid, _, _ in showers.values()]
+    pos = [grid.centres(cell) / 1000 for grid, cell, _ in showers.values()]
+    margin = 2.5 * np.max([grid.pitch for grid in grids], axis=0) / 1000
+    hit = np.concatenate(pos) if any(map(len, pos)) else np.zeros((1, 3))
+    limits = np.column_stack([hit.min(axis=0) - margin, hit.max(axis=0) + margin])
+    limits[2] = _edges(grids[0], 2)[[0, -1]] / 1000
+    figure = Figure(figsize=(13, 3.7 * len(showers)), layout="constrained")
+    rows = figure.subfigures(len(showers), 1, squeeze=False)[:, 0]
+    norm, top = LogNorm(1000 * grids[0].threshold), 10_000 * grids[0].threshold
+    for row, at, (title, (grid, _, energy)) in zip(rows, pos, showers.items(), strict=True):
+        axes = row.subplots(1, 3, width_ratios=(1.3, 1.3, 1))
+        for ax, (a, b) in zip(axes, ((2, 0), (2, 1), (0, 1)), strict=True):
+            edges = _edges(grid, a) / 1000, _edges(grid, b) / 1000
+            image = np.histogram2d(at[:, a], at[:, b], edges, weights=1000 * energy)[0].T
+            norm.vmax = top = max(top, image.max())
+            mesh = ax.pcolormesh(*edges, np.ma.masked_equal(image, 0), norm=norm)
+            ax.set(
+                xlabel=f"{'xyz'[a]} [m]", ylabel=f"{'xyz'[b]} [m]", xlim=limits[a], ylim=limits[b]
+            )
+        row.colorbar(mesh, ax=axes, label="Energy [MeV]", pad=0.02)
+        row.suptitle(literal(f"{title} ({len(energy)} hits, {1000 * energy.sum():,.1f} MeV)"))
+    return figure
+
+
+def plot_layer_maps(truth: ShowerSample, generated: Mapping[str, ShowerSample]) -> Figure:
+    """Figure 1: the mean energy of each voxel in an early, a middle and a late layer."""
+    samples, grid = [(_REFERENCE, truth), *generated.items()], truth.voxels.grid
+    layers = sorted({grid.shape[2] * share // 11 for share in (1, 4, 9)})
+    figure = Figure(
+        figsize=(2.7 * len(samples) + 1.5, 2.6 * len(layers) + 0.6), layout="compressed"
+    )
+    axes = figure.subplots(len(layers), len(samples), sharex=True, sharey=True, squeeze=False)
+    top = 1000 * max(truth.voxels.mean_image.max(), grid.threshold)
+    norm, edges = LogNorm(top / 1e5, top), [_edges(grid, axis) / 1000 for axis in (0, 1)]
+    for (row, column), ax in np.ndenumerate(axes):
+        name, sample = samples[column]
+        image = np.ma.masked_equal(1000 * sample.voxels.mean_image[layers[row]].T, 0)
+        mesh = ax.pcolormesh(*edges, image, norm=norm)
+        ax.set(xlabel="x [m]", ylabel=f"Voxel layer {layers[row] + 1}\ny [m]", aspect="equal")
+        ax.set_title(literal(name) if row == 0 else "")
+        ax.label_outer()
+    figure.colorbar(mesh, ax=axes, label="Mean energy a shower [MeV]", extend="min", aspect=35)
+    return figure
+
+
+def plot_distributions(truth: Distributions, generated: Mapping[str, Distributions]) -> Figure:
+    """Figure 2: total energy, hits and the profile along z, each over its ratio to Geant4."""
+    samples = [truth, *generated.values()]
+    figure = Figure(figsize=(14, 5), layout="constrained")
+    axes = figure.subplots(2, 3, sharex="col", height_ratios=(3, 1))
+    distances = [truth.distances(sample) for sample in generated.values()]
+
+    def draw(column: int, edges: NDArray, values: list[NDArray], key: str, unit: str) -> None:
+        emds = ["undefined" if d[key] is None else f"{d[key]:.2g}{unit}" for d in distances]
+        labels = [f"{literal(name)}, EMD {emd}" for name, emd in zip(generated, emds, strict=True)]
+        _overlay(axes[0, column], axes[1, column], edges, values, labels)
+
+    floor = truth.grid.threshold
+    energies = [np.maximum(sample.energy, floor) for sample in samples]
+    low, high = np.quantile(energies[0], 0.002), max(map(np.max, energies))
+    edges = np.geomspace(low / 1.1, max(high, low) * 1.1, _BINS + 1)
+    draw(0, edges, [_shares(energy, edges) for energy in energies], "energy_gev", " GeV")
+    axes[1, 0].set(xlabel="Total energy [GeV]", xscale="log")
+
+    most = max(sample.hits.max() for sample in samples)
+    step = most // _BINS + 1
+    edges = np.arange(0, most + step + 1, step) - 0.5
+    draw(1, edges, [_shares(sample.hits, edges) for sample in samples], "hits", "")
+    axes[1, 1].set_xlabel("Hits on the {} x {} x {} grid".format(*truth.grid.shape))
+
+    profiles = [1000 * sample.profile for sample in samples]
+    draw(2, _edges(truth.grid, 2) / 1000, profiles, "z_profile_mm", " mm")
+    axes[1, 2].set_xlabel("z [m]")
+    labels = "Share of showers", "Share of showers", "Mean energy a layer [MeV]"
+    for ax, label in zip(axes[0], labels, strict=True):
+        ax.set_ylabel(label)
+    return figure
+
+
+def _edges(grid: Grid, axis: int) -> NDArray:
+    return grid.origin[axis] + grid.pitch[axis] * (np.arange(grid.shape[axis] + 1) - 0.5)
+
+
+def _shares(values: NDArray, edges: NDArray) -> NDArray:
+    """A histogram whose end bins also hold what lies beyond them."""
+    return np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / len(values)
+
+
+def _overlay(
+    top: Axes, ratio: Axes, edges: NDArray, values: list[NDArray], labels: list[str]
+) -> None:
+    reference = values[0]
+    handles: list[Any] = [top.stairs(reference, edges, fill=True, fc="0.88", ec="black", lw=1)]
+    for number, counts in enumerate(values[1:], start=1):
+        style: dict[str, Any] = {"color": class_color(number), "lw": 1.8, "baseline": None}
+        handles.append(top.stairs(counts, edges, **style))
+        ratio.stairs(counts / np.where(reference > 0, reference, np.nan), edges, **style)
+    top.set_ylim(0, max(1e-9, *map(np.max, values)) * (1.15 + 0.1 * len(values)))
+    top.legend(handles, [_REFERENCE, *labels], frameon=False, loc="upper left")
+    for level in 0.9, 1.1:
+        ratio.axhline(level, color="red", linestyle="--", linewidth=0.8)
+    ratio.axhline(1, color="black", linewidth=0.8)
+    ratio.set(ylim=(0.5, 1.5), xlim=(edges[0], edges[-1]), ylabel=f"Over {_REFERENCE}")

@@ -1,0 +1,77 @@
+"""Says what files hold."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyg_hep.data import EventDataset, Source, open_dataset
+from pyg_hep.geometry import Grid
+from pyg_hep.io.hits import HitColumns
+from pyg_hep.progress import progress_bar
+from pyg_hep.schema import NONE
+
+__all__ = ["info"]
+
+_SHOWER_FIELDS = {"momentum": "momentum_gev", "theta": "theta_degrees", "phi": "phi_degrees"}
+
+
+def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
+    """Read and check every hit, and sum up the events, their hits and their truth.
+
+    Args:
+        data: Files, as for `open_dataset`, or an open data set.
+        progress: Show a progress bar.
+    """
+    dataset = open_dataset(data)
+    counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    by_event: dict[str, list[NDArray]] = defaultdict(list)
+    with progress_bar(progress, "reading", len(dataset)) as bar:
+        for block in dataset.blocks():
+            for field, values in _event_values(dataset, block).items():
+                by_event[field].append(values)
+            for field, (names, number) in _hit_kinds(dataset, block).items():
+                for name, hits in zip(
+                    names, np.bincount(number, minlength=len(names)), strict=True
+                ):
+                    counts[field][name] += int(hits)
+            bar.update(len(block.sizes))
+    return {
+        "format": dataset.format,
+        "geometry": str(dataset.geometry),
+        "files": len(dataset.paths),
+        "events": len(dataset),
+        "hits": int(dataset.sizes.sum()),
+        **{field: _spread(np.concatenate(parts)) for field, parts in by_event.items()},
+        **{field: dict(by_name) for field, by_name in counts.items()},
+    }
+
+
+def _event_values(dataset: EventDataset, block: HitColumns) -> dict[str, NDArray]:
+    events, hits = len(block.sizes), block.hits
+    values = {"hits_an_event": block.sizes}
+    total = np.bincount(block.event, hits["x"][:, 0], events)
+    if isinstance(dataset.geometry, Grid):
+        dataset.cells(block, dataset.geometry)  # refuses cells that are off the grid
+        particle = {f: block.events[k] for k, f in _SHOWER_FIELDS.items() if k in block.events}
+        return values | {"energy_gev": total} | particle
+    values["value_an_event"] = total
+    if "prong" in hits:
+        distinct = np.unique((block.event << 32 | hits["prong"])[hits["prong"] != NONE])
+        values["prongs_an_event"] = np.bincount(distinct >> 32, minlength=events)
+    return values
+
+
+def _hit_kinds(dataset: EventDataset, block: HitColumns) -> dict[str, tuple[Any, NDArray]]:
+    kinds = {}
+    if len(dataset.views) > 1:
+        kinds["hits_by_view"] = dataset.views, block.hits["view"]
+    if "y" in block.hits:
+        names = (*dataset.classes, "unlabelled")
+        kinds["hits_by_class"] = names, block.hits["y"] % len(names)
+    return kinds
+
+
+def _spread(values: NDArray) -> dict[str, float]:
+    return {"min": values.min().item(), "mean": values.mean().item(), "max": values.max().item()}

@@ -1,0 +1,139 @@
+"""Scores a result against truth, for either job."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pyg_hep.data import EventDataset, Source, open_dataset
+from pyg_hep.errors import InputError
+from pyg_hep.geometry import Grid
+from pyg_hep.io.epic_images import EpicImagesFile
+from pyg_hep.io.outputs import PathLike, atomic_files, require_writable
+from pyg_hep.io.predictions import PredictionFile
+from pyg_hep.metrics import SegmentationScores, ShowerSample
+from pyg_hep.progress import progress_bar
+
+__all__ = ["evaluate"]
+
+_FORMAT_VERSION = 1
+_METRICS_FILE = "metrics.json"
+
+# Figures by file name, drawn with the `plot` module, which is slow to import and often not needed.
+Figures = Callable[[ModuleType], dict[str, Any]]
+
+
+def evaluate(
+    truth: Source,
+    result: PathLike | Sequence[PathLike] | Mapping[str, PathLike],
+    out: PathLike | None = None,
+    *,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Score a segmentation against its truth, or generated showers against Geant4's.
+
+    Args:
+        truth: Files, as for `open_dataset`, or an open data set. They decide the job.
+        result: What `predict` wrote for them, or what `generate` wrote. Several generators can be
+            compared at once: give a list of files, or a file for each name.
+        out: A folder for `metrics.json` and the figures.
+        progress: Show a progress bar.
+
+    Returns:
+        What `metrics.json` holds. A score that the sample cannot define is None.
+    """
+    dataset, results = open_dataset(truth), _named(result)
+    inputs = [*dataset.paths, *results.values()]
+    if out is not None:
+        require_writable([Path(out, _METRICS_FILE)], inputs)
+    score = _score_showers if isinstance(dataset.geometry, Grid) else _score_segmentation
+    scores, draw = score(dataset, results, progress)
+    metrics = {"format_version": _FORMAT_VERSION, **scores}
+    if out is not None:
+        from pyg_hep import plot
+
+        figures = draw(plot)
+        with atomic_files(out, [*figures, _METRICS_FILE], inputs) as folder:
+            (folder / _METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n")
+            for name, figure in figures.items():
+                plot.save_figure(figure, folder / name)
+    return metrics
+
+
+def _named(result: PathLike | Sequence[PathLike] | Mapping[str, PathLike]) -> dict[str, PathLike]:
+    if not result:
+        raise InputError("expected at least one result to score")
+    if isinstance(result, Mapping):
+        return dict(result)
+    paths = [result] if isinstance(result, str | os.PathLike) else result
+    by_stem = {Path(path).stem: path for path in paths}
+    return by_stem if len(by_stem) == len(paths) else {str(path): path for path in paths}
+
+
+def _score_segmentation(
+    dataset: EventDataset, results: dict[str, PathLike], progress: bool
+) -> tuple[dict[str, Any], Figures]:
+    dataset.require_map("scoring", truth=True)
+    if len(results) != 1:
+        raise InputError(f"{dataset.name}: expected one prediction file, got {len(results)}")
+    predictions, hits = PredictionFile(*results.values()), int(dataset.sizes.sum())
+    if predictions.hits != hits:
+        raise predictions.file.error(
+            f"has {predictions.hits:,} rows, but {dataset.name} has {hits:,} hits"
+        )
+    scores, row = SegmentationScores(dataset.classes), 0
+    with progress_bar(progress, "scoring", len(dataset)) as bar:
+        for block in dataset.blocks():
+            predicted = predictions.read(row, block, dataset.classes)
+            scores.update(block.event, block.hits["y"], block.hits["prong"], *predicted)
+            row += len(block.event)
+            bar.update(len(block.sizes))
+    return {"events": len(dataset), "hits": hits, **scores.summary()}, lambda plot: {
+        "confusion.png": plot.plot_confusion(scores),
+        "efficiency_purity.png": plot.plot_efficiency_purity(scores),
+    }
+
+
+def _score_showers(
+    dataset: EventDataset, results: dict[str, PathLike], progress: bool
+) -> tuple[dict[str, Any], Figures]:
+    files = {name: open_dataset(path) for name, path in results.items()}
+    truth = _summarize(dataset)
+    samples = {name: _summarize(data) for name, data in files.items()}
+    for name, sample in samples.items():
+        # On different grids or thresholds, a classifier would only learn the difference.
+        if sample.voxels.grid != truth.voxels.grid:
+            raise InputError(
+                f"{files[name].name}: has {sample.grid}, but {dataset.name} has {truth.grid}"
+            )
+    with progress_bar(progress, "classifying", len(samples) + 1, unit=" samples") as bar:
+        scores: dict[str, Any] = {"geant4": truth.compare_halves(), "generators": {}}
+        bar.update()
+        for name, sample in samples.items():
+            scores["generators"][name] = truth.compare(sample)
+            bar.update()
+
+    def draw(plot: ModuleType) -> dict[str, Any]:
+        voxels = {name: sample.voxels for name, sample in samples.items()}
+        cells = {name: sample.cells for name, sample in samples.items() if sample.cells}
+        figures = {
+            "layer_maps.png": plot.plot_layer_maps(truth, samples),
+            "distributions.png": plot.plot_distributions(truth.voxels, voxels),
+        }
+        if truth.cells and cells:
+            figures["cell_distributions.png"] = plot.plot_distributions(truth.cells, cells)
+        return figures
+
+    return scores, draw
+
+
+def _summarize(dataset: EventDataset) -> ShowerSample:
+    grid = dataset.require_grid("comparing")
+    if not len(dataset):
+        raise InputError(f"{dataset.name}: has no showers to compare")
+    sample = ShowerSample(grid, are_voxels=dataset.format == EpicImagesFile.format)
+    for block in dataset.blocks():
+        sample.update(block.events["momentum"], block.events["theta"], *dataset.cells(block, grid))
+    return sample

@@ -1,0 +1,96 @@
+"""Generates showers into a file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyg_hep.data import EventDataset, Source, open_dataset
+from pyg_hep.errors import InputError, naming
+from pyg_hep.io.epic_cells import EpicCellsWriter
+from pyg_hep.io.epic_images import EpicImagesWriter
+from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.models import Model, ShowerGenerator
+from pyg_hep.pretrained import DEFAULT_GENERATOR
+from pyg_hep.progress import progress_bar
+from pyg_hep.workflows.models import generator_for, resolve_model
+
+__all__ = ["generate"]
+
+_BATCH_SHOWERS = 64  # more would fall out of the processor's cache
+
+
+def generate(
+    out: PathLike,
+    model: Model | PathLike = DEFAULT_GENERATOR,
+    *,
+    like: Source | None = None,
+    momentum: float | None = None,
+    theta: float | None = None,
+    phi: float | None = None,
+    events: int | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    progress: bool = True,
+) -> Path:
+    """Write showers in the ePIC cells layout, or as ePIC images for an image model.
+
+    Args:
+        out: The HDF5 file to write.
+        model: A generator, which runs on its own device, or anything that `load_model` takes.
+        like: Files of showers. Each gives its momentum and theta to one new shower, in order.
+        momentum: Or this momentum, in GeV, for `events` showers.
+        theta: With `momentum`, in degrees. The default is drawn as in training.
+        phi: In degrees. The default is drawn as in training.
+        events: How many showers have `momentum`.
+        seed: The same seed gives the same showers.
+        steps: Diffusion steps. The default is the model's.
+        progress: Show a progress bar.
+
+    Returns:
+        `out`.
+
+    Raises:
+        InputError: A particle is more than 1% outside the training range, or `like` has cells
+            that are off the model's grid.
+    """
+    if like is not None and momentum is None and theta is None and events is None:
+        dataset = open_dataset(like)
+        generator, inputs = generator_for(dataset, model)
+        events, batches = len(dataset), _batches_like(dataset, generator)
+    elif like is None and momentum is not None and events is not None and events > 0:
+        generator, inputs = resolve_model(model, ShowerGenerator)
+        sizes = (min(_BATCH_SHOWERS, events - n) for n in range(0, events, _BATCH_SHOWERS))
+        batches = ((np.full(size, momentum), theta) for size in sizes)
+    else:
+        raise InputError("expected either like, or a momentum and a number of events above 0")
+    layout = EpicCellsWriter if generator.output_grid == generator.grid else EpicImagesWriter
+    with (
+        atomic_file(out, inputs) as scratch,
+        layout(scratch, generator.output_grid) as writer,
+        progress_bar(progress, "generating", events, unit=" showers") as bar,
+    ):
+        done = 0
+        for momenta, thetas in batches:
+            particles, cells = generator.draw(momenta, thetas, phi, seed, done, steps)
+            writer.append(particles, *cells)
+            done += len(momenta)
+            bar.update(len(momenta))
+    return Path(out)
+
+
+def _batches_like(
+    dataset: EventDataset, generator: ShowerGenerator
+) -> Iterator[tuple[NDArray, NDArray | float | None]]:
+    """Checks the whole file first, so that a refusal does not come after hours of work."""
+    grid = dataset.require_grid("generating")
+    particles = [np.empty((2, 0), np.float32)]
+    for block in dataset.blocks():
+        particles.append(np.stack([block.events["momentum"], block.events["theta"]]))
+        with naming(dataset.name):
+            generator.check(block.events["momentum"], block.events["theta"], None)
+            grid.locate(block.hits["pos"])
+    momentum, theta = np.concatenate(particles, axis=1)
+    cuts = range(0, len(momentum), _BATCH_SHOWERS)
+    return ((momentum[n : n + _BATCH_SHOWERS], theta[n : n + _BATCH_SHOWERS]) for n in cuts)

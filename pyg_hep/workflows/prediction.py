@@ -1,0 +1,66 @@
+"""Segments files of events."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pyg_hep.data import Source, cut_into_runs, in_file_order, open_dataset
+from pyg_hep.errors import InputError
+from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.io.predictions import write_predictions
+from pyg_hep.models import Model
+from pyg_hep.pretrained import DEFAULT_SEGMENTER
+from pyg_hep.progress import progress_bar
+from pyg_hep.workflows.models import segmenter_for
+
+__all__ = ["predict"]
+
+# Larger batches fall out of the processor's cache, and run slower.
+_BATCH_HITS = 6_000
+
+
+def predict(
+    data: Source,
+    out: PathLike,
+    model: Model | PathLike = DEFAULT_SEGMENTER,
+    *,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Path:
+    """Write each hit's class probabilities and prong, in the input's order.
+
+    Args:
+        data: Files, as for `open_dataset`, or an open data set. They need no truth.
+        out: The HDF5 file to write.
+        model: A segmenter, which runs on its own device, or anything that `load_model` takes.
+        batch_size: Events a batch. The default is as many as suit the processor's cache.
+        progress: Show a progress bar.
+
+    Returns:
+        `out`.
+    """
+    if batch_size is not None and batch_size < 1:
+        raise InputError(f"expected a batch size of at least 1, got {batch_size}")
+    dataset = open_dataset(data)
+    segmenter, inputs = segmenter_for(dataset, model)
+    hits = int(dataset.sizes.sum())
+    batch_hits = _BATCH_HITS if batch_size is None else hits
+    with (
+        atomic_file(out, inputs) as scratch,
+        write_predictions(scratch, hits, segmenter.classes, dataset.paths) as writer,
+        progress_bar(progress, "segmenting", len(dataset)) as bar,
+        torch.inference_mode(),
+    ):
+        for block in dataset.blocks():
+            probabilities, prongs = [], []
+            for events in cut_into_runs(block.sizes, batch_hits, batch_size):
+                columns = block.take(events)
+                batch = dataset.collate(columns)
+                result = segmenter.segment(batch)
+                probability, prong = in_file_order(result, batch, columns, dataset.views)
+                probabilities.append(probability)
+                prongs.append(prong)
+                bar.update(len(events))
+            writer.append(block, np.concatenate(probabilities), np.concatenate(prongs))
+    return Path(out)
