@@ -7,12 +7,12 @@ are always measured anew. Geant4's row needs the sim extra.
 """
 
 import argparse
-import csv
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import torch
 
@@ -22,6 +22,7 @@ from pyg_hep.geometry import CELLS_PER_VOXEL
 from pyg_hep.io.epic_cells import EpicCellsWriter
 from pyg_hep.io.epic_images import EpicImagesWriter
 from pyg_hep.sim import CalorimeterSetup, run_simulation
+from pyg_hep.train import last_metrics
 
 # The paper's models take seconds a shower. They are timed with all 512 steps on a few showers,
 # and scored with fewer steps. An image costs the same whatever it holds, so two are enough.
@@ -67,23 +68,18 @@ def disk_sizes(truth: EventDataset, scratch: Path) -> list[list[str]]:
     """The same showers in each representation, as written (gzip) and as bare float32."""
     grid, columns = truth.require_grid("sizing"), truth.columns(range(min(SIZED, len(truth))))
     count, rows = len(columns.sizes), []
-    for label, writer, own, factor, numbers in (
-        ("Cells", EpicCellsWriter, grid, 1, 512 * 5),
-        (
-            "11 x 11 x 11 images",
-            EpicImagesWriter,
-            grid.voxels(),
-            CELLS_PER_VOXEL,
-            grid.voxels().size,
-        ),
-        ("55 x 55 x 55 images", EpicImagesWriter, grid, 1, grid.size),
+    for label, writer, own, factor in (
+        ("Cells", EpicCellsWriter, grid, 1),
+        ("11 x 11 x 11 images", EpicImagesWriter, grid.voxels(), CELLS_PER_VOXEL),
+        ("55 x 55 x 55 images", EpicImagesWriter, grid, 1),
     ):
         shower, cell, energy = truth.cells(columns, grid)
         with writer(scratch / "sized.h5", own) as file:
             particles = {"phi": np.zeros(count), **columns.events}
             file.append(particles, *own.read_out(shower, cell // factor, energy))
-        sizes = (scratch / "sized.h5").stat().st_size / count, 4 * numbers
-        rows.append([label, *(f"{PER * size / 1e6:,.0f} MB" for size in sizes)])
+        with h5py.File(scratch / "sized.h5") as written:
+            sizes = (scratch / "sized.h5").stat().st_size, written[writer.table].nbytes
+        rows.append([label, *(f"{PER / count * size / 1e6:,.0f} MB" for size in sizes)])
     return rows
 
 
@@ -113,20 +109,19 @@ def main() -> None:
     torch.set_num_threads(1)
     truth = pyg_hep.open_dataset(args.validation)
     files = {name: prepare(name, args, truth) for name in MODELS}
-    scores = pyg_hep.evaluate(truth, files, args.runs / "figures")
+    scores = pyg_hep.evaluate(truth[: 2 * SCORED], files, args.runs / "figures")
 
     rows, seconds = [], {}
     with tempfile.TemporaryDirectory() as folder:
         for name, (scored_steps, timed) in MODELS.items():
             model: Any = pyg_hep.load_model(args.runs / name)
             seconds[name] = seconds_a_shower(model, truth[:timed], Path(folder))
-            with (args.runs / name / "metrics.csv").open() as file:
-                *_, last = csv.DictReader(file)
+            last: Any = last_metrics(args.runs / name)
             rows.append(
                 [
                     f"`{name}`",
                     f"{sum(parameter.numel() for parameter in model.parameters()):,}",
-                    f"{float(last['minutes']):.0f} min, {int(last['events']):,} showers",
+                    f"{last['minutes']:.0f} min, {last['events']:,.0f} showers",
                     f"{PER * seconds[name]:,.0f} s ({timed} showers, {model.config.steps} steps)",
                     str(scored_steps or model.config.steps),
                     *aucs(scores["generators"][name]),

@@ -77,7 +77,7 @@ class Grid(Settings):
         miss = np.abs(exact - cell)
         off = ~(miss <= 0.5 + _CENTRE_TOLERANCE).all(axis=1)
         off_centre = miss > _CENTRE_TOLERANCE
-        if not off.any() and off_centre.any() and not _is_smeared(pos, off_centre):
+        if not off.any() and off_centre.any() and not _is_smeared(exact - cell, off_centre):
             off = off_centre.any(axis=1)
         if off.any():
             place = ", ".join(f"{at:g}" for at in pos[off.argmax()])
@@ -111,9 +111,9 @@ class Grid(Settings):
         return self.voxels().images(shower, cell // CELLS_PER_VOXEL, energy, count)
 
 
-def _is_smeared(pos: NDArray, off_centre: NDArray) -> bool:
-    """Smearing moves nearly every cell, and hardly ever to the same coordinate twice."""
-    moved = [pos[off_centre[:, axis], axis][:10_000] for axis in range(3)]
+def _is_smeared(miss: NDArray, off_centre: NDArray) -> bool:
+    """Smearing moves nearly every cell, and hardly ever by the same amount twice."""
+    moved = [miss[off_centre[:, axis], axis][:2000].round(4) for axis in range(3)]
     distinct = all(2 * len(np.unique(values)) >= len(values) for values in moved)
     return distinct and bool(off_centre.any(axis=1).mean() > 0.5)
 

@@ -45,8 +45,7 @@ def slot_loss(logits: Tensor, prong: Tensor, batch: Tensor) -> Tensor:
     counts = (keys // stride).unique_consecutive(return_counts=True)[1].tolist()
     if max(counts) > cost.size(1):
         raise InputError(
-            f"an event has {max(counts)} prongs but the model has {cost.size(1)} slots; "
-            f"raise segmenter.prong_channels"
+            f"an event has {max(counts)} prongs but the model has {cost.size(1)} slots"
         )
     events = cost.detach().nan_to_num().cpu().split(counts)
     slot = torch.cat([torch.from_numpy(linear_sum_assignment(e.numpy())[1]) for e in events])

@@ -94,6 +94,8 @@ def test_a_bad_file_gets_one_line_and_leaves_no_output(tmp_path, capsys, command
     ("command", "message"),
     [
         ("predict in.h5 --out ./in.h5", "is an input"),
+        ("predict in.h5 --out new/../in.h5", "is an input"),
+        ("evaluate calo.h5 calo.h5 ./calo.h5", "listed twice"),
         ("predict in.h5 --out link.h5", "is an input"),
         ("generate --like calo.h5 --out calo.h5", "is an input"),
         ("predict in.h5 --out .", "is a folder"),

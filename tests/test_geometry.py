@@ -38,3 +38,9 @@ def test_another_lattice_or_a_stray_cell_is_refused(rows, shift):
     pos[rows, 0] += shift
     with pytest.raises(InputError, match="is off the grid"):
         EPIC.locate(pos)
+
+
+def test_one_track_on_another_lattice_is_refused():
+    track = EPIC.centres(np.column_stack([np.full((20, 2), 30), np.arange(20)]))
+    with pytest.raises(InputError, match="is off the grid"):
+        EPIC.locate(track + np.array([0, 0, 9]))

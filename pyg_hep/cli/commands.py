@@ -1,8 +1,6 @@
 """Each command calls the library and prints the result. Its docstring is its help."""
 
-import csv
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import pyg_hep
@@ -26,15 +24,13 @@ def show(options: Namespace) -> None:
 
 def train(options: Namespace) -> None:
     """Train a model."""
-    from pyg_hep.train import METRICS_FILE
+    from pyg_hep.train import last_metrics
 
     budget = _given(options, "minutes", "epochs", "seed")
     pyg_hep.train_model(
         options.config, options.data, options.out, **budget, progress=not options.quiet
     )
-    with Path(options.out, METRICS_FILE).open() as file:
-        *_, last = csv.DictReader(file)
-    print(format_fields({name: float(text) if text else None for name, text in last.items()}))
+    print(format_fields(last_metrics(options.out)))
     print(f"wrote {options.out}; the scores are on events held out from training")
 
 

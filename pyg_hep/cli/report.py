@@ -26,7 +26,7 @@ def format_scores(scores: Mapping[str, Any]) -> str:
 
 def format_shower_scores(scores: Mapping[str, Any]) -> str:
     """What `evaluate` returned for showers: a row a generator, under Geant4 against itself."""
-    rows = [["", "showers", "voxel AUC", "strong AUC", "EMD GeV", "EMD voxels", "EMD z mm"]]
+    rows = [["", "classified", "voxel AUC", "strong AUC", "EMD GeV", "EMD voxels", "EMD z mm"]]
     for name, row in [
         ("Geant4, half against half", scores["geant4"]),
         *scores["generators"].items(),
@@ -34,7 +34,7 @@ def format_shower_scores(scores: Mapping[str, Any]) -> str:
         results = row["voxel_classifier"], row["strong_classifier"]
         aucs = [f"{r['auc']:.3f} +- {r['error']:.3f}" if r else "undefined" for r in results]
         distances = map(_text, row["voxel_emd"].values()) if "voxel_emd" in row else [""] * 3
-        rows.append([name, _text(row["showers"]), *aucs, *distances])
+        rows.append([name, _text(results[0]["showers"] if results[0] else 0), *aucs, *distances])
     return _table(rows) + "\n\nAn AUC of 0.5 means that the classifier cannot tell them apart."
 
 

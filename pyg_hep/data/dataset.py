@@ -76,9 +76,11 @@ class EventDataset(Dataset):
         return to_event(self._read(np.array([range(self.len())[idx]])), self.views)
 
     def columns(self, events: ArrayLike) -> HitColumns:
-        """The given events as NumPy columns, without the transform."""
-        selection = self.indices()
-        return self._read(np.array([selection[e] for e in np.asarray(events).tolist()], np.int64))
+        """Events, by position or by mask, as NumPy columns, without the transform."""
+        selection, chosen = self.indices(), np.asarray(events).reshape(-1)
+        if chosen.dtype == bool:
+            chosen = np.arange(len(selection))[chosen]
+        return self._read(np.array([selection[event] for event in chosen.tolist()], np.int64))
 
     def blocks(self) -> Iterator[HitColumns]:
         """All events in order, as NumPy columns of bounded size."""

@@ -22,10 +22,11 @@ class HDF5File:
     """Opens `path` on first use, once in each process."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self._absolute = Path(path), Path(path).absolute()
+        self.path, self._absolute = Path(path), Path(path).expanduser().absolute()
         self._file: h5py.File | None = None
         self._datasets: dict[str, h5py.Dataset] = {}
         self._process = os.getpid()
+        self._identity: tuple[int, int] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_file": None, "_datasets": {}}
@@ -126,6 +127,10 @@ class HDF5File:
     def _open(self) -> h5py.File:
         if not self._absolute.is_file():
             raise self.error("is a folder" if self._absolute.is_dir() else "no such file")
+        status = self._absolute.stat()
+        self._identity = self._identity or (status.st_ino, status.st_size)
+        if self._identity != (status.st_ino, status.st_size):
+            raise self.error("has changed since it was opened; open it again")
         open_file = partial(h5py.File, self._absolute, rdcc_nbytes=_CHUNK_CACHE_BYTES)
         try:
             # Default locking comes first: HDF5 lets the caller open the same file only if the

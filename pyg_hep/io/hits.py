@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.schema import NONE
+
 __all__ = ["HitColumns", "pointers"]
 
 
@@ -35,6 +37,12 @@ class HitColumns:
     def event(self) -> NDArray:
         """The event of each hit, counted from 0."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def count_prongs(self) -> NDArray:
+        """The true prongs in each event."""
+        prong = self.hits["prong"]
+        distinct = np.unique((self.event << 32 | prong)[prong != NONE])
+        return np.bincount(distinct >> 32, minlength=len(self.sizes))
 
     def take(self, events: NDArray) -> "HitColumns":
         """The given events, in the given order."""

@@ -8,18 +8,24 @@ from pathlib import Path
 
 from pyg_hep.errors import InputError
 
-__all__ = ["PathLike", "atomic_file", "atomic_files", "require_writable"]
+__all__ = ["PathLike", "atomic_file", "atomic_files", "real_path", "require_writable"]
 
 PathLike = str | os.PathLike[str]
 
 
+def real_path(path: PathLike) -> Path:
+    """Where a path leads. `new/../input.h5` is the input even before `new` exists."""
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
 def require_writable(paths: Iterable[PathLike], inputs: Iterable[PathLike] = ()) -> None:
     """Refuse, before any work is done, outputs that cannot or must not be written."""
-    sources = [Path(source) for source in inputs if Path(source).exists()]
-    for path in map(Path, paths):
-        if path.exists() and not path.is_file():
+    sources = [source for source in map(real_path, inputs) if source.exists()]
+    for path in paths:
+        target = real_path(path)
+        if target.exists() and not target.is_file():
             raise InputError(f"{path}: is a folder or a device, but the output is a file")
-        if path.exists() and any(path.samefile(source) for source in sources):
+        if target.exists() and any(target.samefile(source) for source in sources):
             raise InputError(f"{path}: is an input, and would be overwritten")
         with _scratch_near(path):
             pass
@@ -34,9 +40,9 @@ def atomic_files(
     require_writable(targets, inputs)
     with _scratch_near(targets[0]) as scratch:
         yield Path(scratch)
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        real_path(folder).mkdir(parents=True, exist_ok=True)
         for target in targets:
-            Path(scratch, target.name).replace(target)
+            Path(scratch, target.name).replace(real_path(folder) / target.name)
 
 
 @contextmanager
@@ -47,9 +53,10 @@ def atomic_file(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Pat
         yield scratch / path.name
 
 
-def _scratch_near(path: Path) -> tempfile.TemporaryDirectory[str]:
+def _scratch_near(path: PathLike) -> tempfile.TemporaryDirectory[str]:
     """A rename is atomic only within one file system, so scratch goes beside the output."""
-    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    folder = real_path(Path(path).parent)
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
     try:
         return tempfile.TemporaryDirectory(prefix=".pyg-hep-", dir=nearest)
     except OSError as error:

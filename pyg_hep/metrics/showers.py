@@ -111,11 +111,11 @@ class ShowerSample:
         distances = {"voxel_emd": self.voxels.distances(other.voxels), "cell_emd": cells}
         return {"showers": other.voxels.showers, **_classifiers(voxel, strong), **distances}
 
-    def compare_halves(self) -> dict[str, Any]:
-        """The classifiers on this sample's even and odd showers: the best that a model can do."""
-        images, strong = np.concatenate(self._images), None
+    def compare_halves(self, most: int) -> dict[str, Any]:
+        """The classifiers on up to `most` even and odd showers: the best that a model can do."""
+        images, strong = np.concatenate(self._images)[: 2 * most], None
         if self.cells is not None:
-            features = np.concatenate(self._features)
+            features = np.concatenate(self._features)[: 2 * most]
             strong = strong_auc(features[::2], features[1::2])
         voxel = voxel_auc(images[::2], images[1::2])
         return {"showers": self.voxels.showers, **_classifiers(voxel, strong)}

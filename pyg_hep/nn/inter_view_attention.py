@@ -86,6 +86,9 @@ class InterViewAttention(nn.Module):
         """New features for every view."""
         if any(view not in x_dict for view in self.views):
             raise ValueError(f"expected features for views {self.views}, got {tuple(x_dict)}")
+        for edge_type in edge_index_dict:
+            if edge_type[0] not in x_dict or edge_type[2] not in x_dict:
+                raise ValueError(f"expected edges between {tuple(x_dict)}, got {edge_type}")
         out: dict[str, Tensor] = {}
         for (source, target), conv in zip(self.relations, self.convs, strict=True):
             x = x_dict[source], x_dict[target]

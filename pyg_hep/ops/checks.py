@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from pyg_hep.errors import InputError
+
 __all__ = ["batch_or_zeros", "require_finite"]
 
 
@@ -19,8 +21,8 @@ def batch_or_zeros(batch: Tensor | None, points: Tensor) -> Tensor:
 
 
 def require_finite(values: Tensor, batch: Tensor, name: str) -> None:
-    """Raise `ValueError`, naming the event, if a row of `values` has a NaN or an infinity."""
+    """Raise `InputError`, naming the event, if a row of `values` has a NaN or an infinity."""
     if torch.compiler.is_compiling() or bool((values.detach() * 0).sum() == 0):
         return
     event = int(batch[~values.isfinite().all(dim=1)][0])
-    raise ValueError(f"event {event} of the batch has a NaN or infinite {name}")
+    raise InputError(f"event {event} of the batch has a NaN or infinite {name}")

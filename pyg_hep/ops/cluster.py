@@ -4,6 +4,8 @@ One pass of the loop finds one cluster, and uses only masks, sums and arg-maxima
 as points times clusters, memory as points, and an ONNX `Loop` can express it.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
@@ -39,6 +41,8 @@ def cluster_embeddings(
     if embedding.dim() != 2 or score.shape != embedding.shape[:1]:
         shapes = f"{tuple(embedding.shape)} and {tuple(score.shape)}"
         raise ValueError(f"expected embedding (N, D) and score (N,), got {shapes}")
+    if not (radius >= 0 and math.isfinite(size_bonus)):
+        raise ValueError(f"expected radius >= 0 and a finite bonus, got {radius} and {size_bonus}")
     embedding, batch = at_least_float32(embedding.detach()), batch_or_zeros(batch, embedding)
     score = score.detach().to(embedding.dtype)
     require_finite(embedding + score.unsqueeze(1), batch, "embedding or score")

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from pyg_hep.ops.checks import require_finite
+
 __all__ = ["snap_to_free_cells"]
 
 
@@ -20,6 +22,7 @@ def snap_to_free_cells(pos: Tensor, group: Tensor, shape: tuple[int, int]) -> Te
     Returns:
         Cell indices, (N, 2).
     """
+    require_finite(pos, group, "position")
     if len(group) and int(group.unique(return_counts=True)[1].max()) > shape[0] * shape[1]:
         raise ValueError(f"a group has more points than its {shape[0]} x {shape[1]} cells")
     last = group.new_tensor(shape) - 1

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from pyg_hep.errors import InputError
@@ -15,14 +13,11 @@ __all__ = ["class_color", "figure_format", "literal", "prong_color", "save_figur
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Background is grey.
 _CLASS_COLORS = ("#a6a6a6", "#0072b2", "#d55e00", "#009e73", "#e6b400", "#cc79a7", "#56b4e9")
-_PRONG_COLORS = [
-    to_hex(colormaps[name](index))
-    for name, indices in (
-        ("Dark2", (2, 0, 3, 1, 4, 6)),
-        ("tab20", (18, 6, 0, 16, 10, 3, 5, 9, 13, 1, 7, 19)),
-    )
-    for index in indices
-]
+# None of these is a class's colour, so that the two halves of a display are not confused.
+_PRONG_COLORS = (
+    *("#5e3c99", "#e7298a", "#17becf", "#8c510a", "#8db600", "#b2182b", "#202020", "#b39ddb"),
+    *("#fb9a99", "#01473e", "#dfc27d", "#9ecae1", "#7f0055", "#6b6b00", "#ff5050", "#1f2f8f"),
+)
 
 
 def class_color(number: int) -> str:
@@ -31,7 +26,7 @@ def class_color(number: int) -> str:
 
 
 def prong_color(number: int) -> str:
-    """Colours that repeat only after 18 prongs."""
+    """Colours that repeat only after 16 prongs."""
     return _PRONG_COLORS[number % len(_PRONG_COLORS)]
 
 

@@ -11,6 +11,7 @@ from pyg_hep.data import EventDataset
 from pyg_hep.errors import InputError, naming
 from pyg_hep.io.epic_images import EpicImagesFile
 from pyg_hep.models import GeneratorConfig, ShowerGenerator
+from pyg_hep.models.generation.layer_profile import Profile
 from pyg_hep.models.generation.showers import Particles, showers_on_grid
 from pyg_hep.train.config import TrainingConfig
 from pyg_hep.train.task import Task
@@ -56,16 +57,18 @@ class GenerationTask(Task):
 
     def _fit(self, data: EventDataset) -> None:
         """Measure the scales. This pass also reports a bad cell now, not hours into training."""
-        particles, hits = [], 0
+        particles, busiest = [], []
         for block in data.blocks():
             with naming(data.name):
                 found, cells = showers_on_grid(data.collate(block), self.model.grid)
             particles.append(torch.stack(found))
-            hits += len(cells.energy)
-        if not hits:
+            profile = Profile.of(cells, len(block.sizes), self.model.grid)
+            busiest.append(profile.hits.amax(dim=1).numpy())
+        if not np.concatenate(busiest).any():
             raise InputError(f"{data.name}: no shower has a cell over threshold to train on")
-        # The largest showers are always among the sample, since they set the ranges.
+        # The largest and densest showers are always in the sample, since they set the ranges.
         order = np.random.default_rng(self.config.seed).permutation(len(data))
-        chosen = np.union1d(order[:_SHOWERS_FOR_SCALES], np.argsort(data.sizes)[-20:])
+        extremes = np.argsort([data.sizes, np.concatenate(busiest)])[:, -10:]
+        chosen = np.union1d(order[:_SHOWERS_FOR_SCALES], extremes)
         with naming(data.name):
             self.model.fit(data.batch(chosen), Particles(*torch.cat(particles, dim=1)))

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from pyg_hep.data import EventDataset, ShuffledBatches, Source, open_dataset
 from pyg_hep.errors import InputError
-from pyg_hep.io.outputs import PathLike, atomic_files, require_writable
+from pyg_hep.io.outputs import PathLike, atomic_files, real_path, require_writable
 from pyg_hep.models import Model
 from pyg_hep.pretrained import MODEL_FILE, save_model
 from pyg_hep.train.config import RunConfig, TrainingConfig, load_config
@@ -29,11 +29,11 @@ from pyg_hep.train.schedule import Schedule
 from pyg_hep.train.segmentation import SegmentationTask
 from pyg_hep.train.task import Task
 
-__all__ = ["METRICS_FILE", "train_model"]
+__all__ = ["last_metrics", "train_model"]
 
-METRICS_FILE = "metrics.csv"
+_METRICS_FILE = "metrics.csv"
 _CONFIG_FILE = "config.yaml"
-_RUN_FILES = (_CONFIG_FILE, METRICS_FILE, MODEL_FILE)
+_RUN_FILES = (_CONFIG_FILE, _METRICS_FILE, MODEL_FILE)
 
 
 def train_model(
@@ -81,8 +81,8 @@ def train_model(
         batch_events=batch_events,
     )
     training, validation = batches(training_events), _Batches(list(batches(validation_events)))
-    deadline = None if settings.minutes is None else start + 60 * settings.minutes
-    schedule = Schedule(settings.epochs * len(training_events), deadline)
+    seconds = None if settings.minutes is None else 60 * settings.minutes
+    schedule = Schedule(settings.epochs * len(training_events), seconds, start)
     monitor = Monitor(schedule, progress)
     with _quiet_lightning():
         _trainer([schedule, monitor]).fit(task, training, validation)
@@ -91,11 +91,18 @@ def train_model(
         save_model(task.model, folder / MODEL_FILE)
         plain = run.model_dump(mode="json", exclude_none=True)
         (folder / _CONFIG_FILE).write_text(yaml.safe_dump(plain, sort_keys=False))
-        with (folder / METRICS_FILE).open("w", newline="") as file:
+        with (folder / _METRICS_FILE).open("w", newline="") as file:
             writer = csv.DictWriter(file, monitor.history[0])
             writer.writeheader()
             writer.writerows(monitor.history)
     return task.model.cpu().eval()
+
+
+def last_metrics(folder: PathLike) -> dict[str, float | None]:
+    """The last row of a run's `metrics.csv`."""
+    with (real_path(folder) / _METRICS_FILE).open() as file:
+        *_, last = csv.DictReader(file)
+    return {name: float(text) if text else None for name, text in last.items()}
 
 
 class _Batches:
@@ -130,7 +137,7 @@ def _task(run: RunConfig, dataset: EventDataset) -> Task:
 def _require_no_run(out: PathLike) -> None:
     targets = [Path(out, name) for name in _RUN_FILES]
     for target in targets:
-        if target.exists():
+        if real_path(target).exists():
             raise InputError(f"{out}: already holds {target.name}; choose another folder")
     require_writable(targets)
 

@@ -19,14 +19,15 @@ class Schedule(lightning.Callback):
     """Sets the learning rates from the share of the budget that is spent, and ends the run.
 
     Args:
-        events: The budget in events, used when there is no `deadline`.
-        deadline: When to stop, on the clock of `time.monotonic`.
+        events: The budget in events, used when there are no `seconds`.
+        seconds: The budget in time. Training gets at least half of it, however long set-up took.
+        start: When that time began, on the clock of `time.monotonic`.
     """
 
-    def __init__(self, events: int, deadline: float | None) -> None:
-        self.events, self.deadline = events, deadline
+    def __init__(self, events: int, seconds: float | None, start: float) -> None:
+        self.events, self.seconds, self.start = events, seconds, start
         self.events_seen, self.progress = 0, 0.0
-        self._start: float | None = None
+        self._first_step: float | None = None
 
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         """Scale every group's rate."""
@@ -38,12 +39,12 @@ class Schedule(lightning.Callback):
     ) -> None:
         """Spend the budget."""
         self.events_seen += batch.num_graphs
-        if self.deadline is None:
+        if self.seconds is None:
             self.progress = self.events_seen / self.events
         else:
             # The first step may compile kernels, which must not use up the warm-up.
             now = time.monotonic()
-            self._start = now if self._start is None else self._start
-            late = now >= self.deadline
-            self.progress = 1.0 if late else (now - self._start) / (self.deadline - self._start)
+            self._first_step = now if self._first_step is None else self._first_step
+            left = max(self.start + self.seconds - self._first_step, self.seconds / 2)
+            self.progress = (now - self._first_step) / left
         trainer.should_stop = self.progress >= 1

@@ -25,7 +25,9 @@ class SegmentationTask(Task):
 
     def __init__(self, design: SegmenterConfig, config: TrainingConfig, data: EventDataset) -> None:
         centre = (data.require_map("training a segmenter", truth=True).cells - 1) / 2
-        super().__init__(Segmenter(design, data.views, data.classes, _measure(data)), config)
+        super().__init__(
+            Segmenter(design, data.views, data.classes, _measure(data, design)), config
+        )
         self.augment = RandomMirrorShift(centre if config.mirror else None, config.max_shift)
         self.scores = SegmentationScores(data.classes)
 
@@ -54,10 +56,18 @@ class SegmentationTask(Task):
         return self.scores.headline()
 
 
-def _measure(dataset: EventDataset) -> Normalization:
+def _measure(dataset: EventDataset, design: SegmenterConfig) -> Normalization:
     """The data's scales. This pass also reports a bad hit now, and not hours into training."""
     hits, labelled, value, pos, square = 0, 0, 0.0, np.zeros(2), np.zeros(2)
     for block in dataset.blocks():
+        if (
+            design.prongs == "slots"
+            and (prongs := block.count_prongs()).max() > design.prong_channels
+        ):
+            raise InputError(
+                f"{dataset.name}: event {block.events['event_id'][prongs.argmax()]} has "
+                f"{prongs.max()} prongs, too many for the slots; raise segmenter.prong_channels"
+            )
         at = block.hits["pos"].T.astype(np.float64, order="C")
         hits, pos, square = hits + at.shape[1], pos + at.sum(axis=1), square + (at**2).sum(axis=1)
         value += float(np.abs(block.hits["x"]).sum(dtype=np.float64))

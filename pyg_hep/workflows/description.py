@@ -10,7 +10,6 @@ from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.geometry import Grid
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.progress import progress_bar
-from pyg_hep.schema import NONE
 
 __all__ = ["info"]
 
@@ -58,8 +57,7 @@ def _event_values(dataset: EventDataset, block: HitColumns) -> dict[str, NDArray
         return values | {"energy_gev": total} | particle
     values["value_an_event"] = total
     if "prong" in hits:
-        distinct = np.unique((block.event << 32 | hits["prong"])[hits["prong"] != NONE])
-        values["prongs_an_event"] = np.bincount(distinct >> 32, minlength=events)
+        values["prongs_an_event"] = block.count_prongs()
     return values
 
 

@@ -11,7 +11,7 @@ from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import Grid
 from pyg_hep.io.epic_images import EpicImagesFile
-from pyg_hep.io.outputs import PathLike, atomic_files, require_writable
+from pyg_hep.io.outputs import PathLike, atomic_files, real_path, require_writable
 from pyg_hep.io.predictions import PredictionFile
 from pyg_hep.metrics import SegmentationScores, ShowerSample
 from pyg_hep.progress import progress_bar
@@ -19,7 +19,7 @@ from pyg_hep.progress import progress_bar
 __all__ = ["evaluate"]
 
 _FORMAT_VERSION = 1
-_METRICS_FILE = "metrics.json"
+_METRICS_FILE, _CELL_FIGURE = "metrics.json", "cell_distributions.png"
 
 # Figures by file name, drawn with the `plot` module, which is slow to import and often not needed.
 Figures = Callable[[ModuleType], dict[str, Any]]
@@ -59,6 +59,8 @@ def evaluate(
             (folder / _METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n")
             for name, figure in figures.items():
                 plot.save_figure(figure, folder / name)
+        if "generators" in metrics and _CELL_FIGURE not in figures:
+            (real_path(out) / _CELL_FIGURE).unlink(missing_ok=True)  # it shows an earlier result
     return metrics
 
 
@@ -68,6 +70,8 @@ def _named(result: PathLike | Sequence[PathLike] | Mapping[str, PathLike]) -> di
     if isinstance(result, Mapping):
         return dict(result)
     paths = [result] if isinstance(result, str | os.PathLike) else result
+    if len(set(map(real_path, paths))) < len(paths):
+        raise InputError(f"{max(paths, key=list(paths).count)}: a result is listed twice")
     by_stem = {Path(path).stem: path for path in paths}
     return by_stem if len(by_stem) == len(paths) else {str(path): path for path in paths}
 
@@ -108,8 +112,9 @@ def _score_showers(
             raise InputError(
                 f"{files[name].name}: has {sample.grid}, but {dataset.name} has {truth.grid}"
             )
+    most = max(sample.voxels.showers for sample in samples.values())
     with progress_bar(progress, "classifying", len(samples) + 1, unit=" samples") as bar:
-        scores: dict[str, Any] = {"geant4": truth.compare_halves(), "generators": {}}
+        scores: dict[str, Any] = {"geant4": truth.compare_halves(most), "generators": {}}
         bar.update()
         for name, sample in samples.items():
             scores["generators"][name] = truth.compare(sample)
@@ -123,7 +128,7 @@ def _score_showers(
             "distributions.png": plot.plot_distributions(truth.voxels, voxels),
         }
         if truth.cells and cells:
-            figures["cell_distributions.png"] = plot.plot_distributions(truth.cells, cells)
+            figures[_CELL_FIGURE] = plot.plot_distributions(truth.cells, cells)
         return figures
 
     return scores, draw

@@ -55,6 +55,10 @@ def generate(
         InputError: A particle is more than 1% outside the training range, or `like` has cells
             that are off the model's grid.
     """
+    if any(np.ndim(value) for value in (momentum, theta, phi) if value is not None):
+        raise InputError(
+            "expected one momentum, theta and phi; ShowerGenerator.generate takes many"
+        )
     if like is not None and momentum is None and theta is None and events is None:
         dataset = open_dataset(like)
         generator, inputs = generator_for(dataset, model)
@@ -77,7 +81,7 @@ def generate(
             writer.append(particles, *cells)
             done += len(momenta)
             bar.update(len(momenta))
-    return Path(out)
+    return Path(out).expanduser()
 
 
 def _batches_like(

@@ -34,7 +34,7 @@ def predict(
         data: Files, as for `open_dataset`, or an open data set. They need no truth.
         out: The HDF5 file to write.
         model: A segmenter, which runs on its own device, or anything that `load_model` takes.
-        batch_size: Events a batch. The default is as many as suit the processor's cache.
+        batch_size: The most events in a batch. The default suits the processor's cache.
         progress: Show a progress bar.
 
     Returns:
@@ -63,4 +63,4 @@ def predict(
                 prongs.append(prong)
                 bar.update(len(events))
             writer.append(block, np.concatenate(probabilities), np.concatenate(prongs))
-    return Path(out)
+    return Path(out).expanduser()

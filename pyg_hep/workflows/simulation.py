@@ -58,4 +58,4 @@ def simulate(
         for count, rows, _ in chunks:
             writer.append(*rows)
             bar.update(count)
-    return Path(out)
+    return Path(out).expanduser()

@@ -100,3 +100,17 @@ def test_augmentation_is_rigid_and_keeps_the_views_aligned():
         a, b = old["xz"].pos[:, 1], new["xz"].pos[:, 1]
         signs.add(1 if len((b - a).unique()) == 1 else -1 if len((b + a).unique()) == 1 else 0)
     assert signs == {1, -1}
+
+
+def test_a_mask_selects_its_events(events):
+    assert (
+        events.batch(events.sizes > 300).event_id.tolist()
+        == np.flatnonzero(events.sizes > 300).tolist()
+    )
+
+
+def test_a_file_that_is_replaced_while_open_is_refused(tmp_path):
+    events = pyg_hep.open_dataset(write(tmp_path / "a.h5", sample_columns("nova", 5)))
+    write(tmp_path / "b.h5", sample_columns("nova", 9)).replace(tmp_path / "a.h5")
+    with pytest.raises(InputError, match="has changed since it was opened"):
+        events[0]

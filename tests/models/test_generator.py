@@ -83,7 +83,7 @@ def test_phi_outside_a_sector_that_spans_the_branch_cut_is_refused():
         [torch.linspace(-180, -170, 1024), torch.linspace(170, 180, 1024)]
     )
     assert model.generate(10, phi=[179, -179, 185]).num_graphs == 3
-    with pytest.raises(InputError, match="phi of 0 degrees"):
+    with pytest.raises(InputError, match=r"phi of 0 degrees .* no phi from -170 up to 170"):
         model.generate(10, phi=0)
 
 
@@ -132,3 +132,8 @@ def test_coupling_pulls_to_the_last_layer_s_cell_and_pushes_from_a_taken_one():
     weights = torch.tensor([[(math.log(3) - 1) / 2, 0, -0.5, 0, -1]] * 3)  # w1 = 3, w3 = 1, g = 1/2
     factors = coupling_logits(near, weights, torch.tensor([0, 1, 1]), 1, 2).exp()
     assert_close(factors[1, 0], torch.tensor([1, 1, 1, 1 + 3 + 0.3, 1, 1, 1 - 0.999 / 2, 1, 1]))
+
+
+def test_chance_gaps_in_a_small_sample_s_phi_are_not_refused():
+    phi = torch.arange(-180.0, 180)
+    assert torch.equal(small_generator("fpcd-paper").check(10, None, phi)["phi"], phi)

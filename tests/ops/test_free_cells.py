@@ -22,3 +22,8 @@ def test_a_full_plane_is_filled_and_other_groups_do_not_matter(seed):
 def test_more_points_than_cells_are_refused():
     with pytest.raises(ValueError, match="more points than its 1 x 2 cells"):
         ops.snap_to_free_cells(torch.zeros(3, 2), torch.zeros(3, dtype=torch.long), (1, 2))
+
+
+def test_a_nan_is_refused():
+    with pytest.raises(ValueError, match="NaN"):
+        ops.snap_to_free_cells(torch.tensor([[torch.nan, 0]]), torch.tensor([0]), (3, 3))

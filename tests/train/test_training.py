@@ -141,3 +141,33 @@ def test_a_muon_step_by_formula():
     Muon([{"params": [matrix], "orthogonal": True}, {"params": [bias]}], 0.1, 0.5).step()
     assert_close(matrix.data, 0.95 - 0.1 * 2 * orthogonalize(gradient[None])[0], atol=1e-4, rtol=0)
     assert_close(bias.data, torch.tensor([-0.1, 0.1, -0.1]))
+
+
+def test_slow_set_up_still_leaves_half_the_minutes(monkeypatch):
+    times, progress = iter([500, 515, 530]), []
+    monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    budget = schedule.Schedule(1, seconds=60, start=0)
+    for _ in range(3):
+        budget.on_train_batch_end(SimpleNamespace(), None, None, SimpleNamespace(num_graphs=1), 0)
+        progress.append(budget.progress)
+    assert progress == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize(
+    ("config", "sample", "message"),
+    [
+        (
+            {"segmenter": {"gat": {}, "prongs": "slots", "prong_channels": 3}},
+            "nova",
+            r"event \d+ has \d+ prongs",
+        ),
+        (
+            {"generator": {"layered": {"max_layer_hits": 3}}},
+            "calorimeter",
+            r"a shower has \d+ hits in one layer",
+        ),
+    ],
+)
+def test_data_too_rich_for_the_model_is_refused_before_training(tmp_path, config, sample, message):
+    with pytest.raises(InputError, match=rf"{sample}\.h5: {message}"):
+        pyg_hep.train_model(RunConfig(**config), pyg_hep.sample_path(sample), tmp_path / "run")

@@ -69,9 +69,8 @@ def test_showers_with_no_cells_can_be_scored_and_drawn(geant4, tmp_path):
     empty = write(tmp_path / "empty.h5", columns | {"hcal_cells": 0 * columns["hcal_cells"]})
     distances = pyg_hep.evaluate(geant4, empty, tmp_path / "out")["generators"]["empty"]["cell_emd"]
     energy, hits = columns["cluster"][:, 2:].mean(axis=0)
-    assert distances == pytest.approx(
-        {"energy_gev": energy, "hits": hits, "z_profile_mm": None}, rel=1e-5
-    )
+    assert distances.pop("z_profile_mm") is None
+    assert distances == pytest.approx({"energy_gev": energy, "hits": hits}, rel=1e-5)
     assert "0 hits" in pyg_hep.show(empty, out=tmp_path / "e.png").subfigs[0].get_suptitle()
 
 

@@ -126,3 +126,15 @@ def test_info_counts_what_the_file_holds(truth):
     assert found["prongs_an_event"]["max"] == max(
         len(set(prong[event == e]) - {0}) for e in range(12)
     )
+
+
+def test_the_largest_float32_values_give_probabilities_and_the_home_folder_works(
+    truth, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(truth.parent))
+    columns = read(truth)
+    write(truth, columns | {"cvnmap_value": np.full(len(columns["cvnmap_value"]), 3e38)})
+    pyg_hep.predict("~/truth.h5", "~/p.h5")
+    np.testing.assert_allclose(
+        read(truth.parent / "p.h5")["class_probability"].sum(axis=1), 1, atol=1e-5
+    )

@@ -46,7 +46,7 @@ class ShowerGenerator(nn.Module):
 
     def forward(self, data: HeteroData) -> dict[str, Tensor]:
         """The training losses of the two stages, `totals` and `cells`, on a batch of showers."""
-        particles, cells = showers_on_grid(data, self.grid)
+        particles, cells = showers_on_grid(data, self.grid, self.particles.quantiles.device)
         return self.design.losses(particles, self.particles(particles), cells)
 
     def generate(

@@ -22,7 +22,7 @@ __all__ = ["Layered"]
 _LINE_CHANNELS = 5
 _NEARBY_LAYERS = 5
 _ROLE_CHANNELS = 2 * _NEARBY_LAYERS + 7
-_EARLIEST_TIME = 0.02  # no sampler of up to 50 steps goes lower, and the likelihood diverges at 0
+_EARLIEST_TIME = 0.02  # the likelihood diverges at 0, and every cell is decided well before
 
 
 class _Slots(NamedTuple):
@@ -129,8 +129,10 @@ class Layered(nn.Module):
         logits = slots.prior + self.lattice.evidence(x_t[:, :2], t[slots.shower])
         hints = self.lattice.hints(x_t[:, :2], logits)
         inputs = torch.cat([hints, x_t[:, 2:], slots.features], dim=1)
-        depth = slots.layer.unsqueeze(1)
-        out = self.head(self.network(inputs, t, slots.context, slots.shower, depth, slots.layout))
+        depth, trained_t = slots.layer.unsqueeze(1), t.clamp(min=_EARLIEST_TIME)
+        out = self.head(
+            self.network(inputs, trained_t, slots.context, slots.shower, depth, slots.layout)
+        )
         strength, pull, follow, free = out.split(self.outputs, dim=1)
         logits = logits + (free + (follow.unsqueeze(2) * slots.shapes).sum(dim=1)).view_as(logits)
         own = self.lattice.near_probabilities(logits)

@@ -1,5 +1,7 @@
 """The particles that a generator was trained on."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -38,22 +40,27 @@ class ParticleRange(nn.Module):
         return self.quantiles[Particles._fields.index(name), rank]
 
     def require_within(self, name: str, values: Tensor) -> None:
-        """Refuse values more than 1% outside training. For phi, that is 1% of a turn."""
+        """Refuse values more than 1% outside training."""
         low, high = self.limits()[name]
+        inside = (values >= low - _TOLERANCE * abs(low)) & (values <= high * (1 + _TOLERANCE))
+        unit = "GeV" if name == "momentum" else "degrees"
+        cause = f"is outside what the model was trained on: {low:.4g} to {high:.4g} {unit}"
         if name == "phi":
-            known = (self.quantiles[2] % 360).sort().values
-            known = torch.cat([known[-1:] - 360, known, known[:1] + 360])
-            above = torch.searchsorted(known, values % 360).clamp(1, len(known) - 1)
-            gap = torch.minimum(known[above] - values % 360, values % 360 - known[above - 1])
-            inside = gap <= _TOLERANCE * 360
-        else:
-            inside = (values >= low - _TOLERANCE * abs(low)) & (values <= high * (1 + _TOLERANCE))
+            inside, cause = self._covers_phi(values)
         if not bool(inside.all()):
-            unit = "GeV" if name == "momentum" else "degrees"
-            raise InputError(
-                f"a {name} of {float(values[~inside][0]):g} {unit} is outside what the model "
-                f"was trained on: {low:.4g} to {high:.4g} {unit}"
-            )
+            raise InputError(f"a {name} of {float(values[~inside][0]):g} {unit} {cause}")
+
+    def _covers_phi(self, phi: Tensor) -> tuple[Tensor, str]:
+        """Whether each angle is within 1% of a turn of training, or in a gap left by chance."""
+        known = (self.quantiles[2] % 360).unique()
+        count, known = len(known), torch.cat([known[-1:] - 360, known, known[:1] + 360])
+        spacing = (360 - float(known.diff().max())) / count
+        reach = max(_TOLERANCE * 360, spacing * (math.log(count) + 7) / 2)
+        above = torch.searchsorted(known, phi % 360).clamp(1, count + 1)
+        inside = torch.minimum(known[above] - phi % 360, phi % 360 - known[above - 1]) <= reach
+        gap = int(above[inside.int().argmin()])
+        low, high = ((known[gap - 1 : gap + 1] + 180) % 360 - 180).tolist()
+        return inside, f"is outside training, which has no phi from {low:.4g} up to {high:.4g}"
 
     def forward(self, particles: Particles) -> Tensor:
         """Each particle as `CHANNELS` numbers of order one."""

@@ -40,15 +40,21 @@ class Cells(NamedTuple):
         return self.shower.cpu().numpy(), self.cell.cpu().numpy(), self.energy.cpu().numpy()
 
 
-def showers_on_grid(data: HeteroData, grid: Grid) -> tuple[Particles, Cells]:
+def showers_on_grid(
+    data: HeteroData, grid: Grid, device: torch.device | None = None
+) -> tuple[Particles, Cells]:
     """What `grid` reads out for one shower or a batch. Without `phi`, the centroid gives it."""
     store = data[CELL]
     shower = batch_or_zeros(store.get("batch"), store.pos)
     cell = grid.locate(store.pos.cpu().numpy())
     arrays = grid.read_out(shower.cpu().numpy(), cell, store.x[:, 0].cpu().numpy())
-    cells = Cells(*(torch.from_numpy(array).to(store.pos.device) for array in arrays))
-    if "phi" in data:
-        return Particles(data.momentum, data.theta, data.phi), cells
-    weighted = store.x * store.pos[:, :2]
-    x, y = scatter(weighted, shower, dim_size=len(data.momentum)).unbind(1)
-    return Particles(data.momentum, data.theta, torch.atan2(y, x).rad2deg()), cells
+    cells = Cells(*(torch.from_numpy(array).to(device) for array in arrays))
+    phi = data.phi if "phi" in data else _centroid_phi(store.x * store.pos, shower, len(data.theta))
+    return Particles(
+        *(values.to(cells.energy) for values in (data.momentum, data.theta, phi))
+    ), cells
+
+
+def _centroid_phi(weighted_pos: Tensor, shower: Tensor, showers: int) -> Tensor:
+    x, y, _ = scatter(weighted_pos, shower, dim_size=showers).unbind(1)
+    return torch.atan2(y, x).rad2deg()

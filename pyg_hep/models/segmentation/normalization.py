@@ -18,7 +18,7 @@ class Normalization(Settings):
 
     def compressed(self, value: Tensor) -> Tensor:
         """Values on a scale that is linear near zero and logarithmic above a typical hit's."""
-        return (value * (4 / self.value_scale)).asinh()
+        return (value * (4 / self.value_scale)).clamp(-1e15, 1e15).asinh()
 
     def standardized(self, value: Tensor, pos: Tensor) -> Tensor:
         """Each hit's value and position as three numbers of order one."""

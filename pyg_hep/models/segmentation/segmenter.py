@@ -78,6 +78,7 @@ class Segmenter(nn.Module):
     def decide(self, output: SegmentationOutput, hits: Points) -> Segmentation:
         """Form prongs from raw output. A hit that is probably background is noise."""
         probability = at_least_float32(output.class_logits).softmax(dim=1)
+        require_finite(probability, hits.event, "class probability")
         signal = torch.ones_like(hits.event, dtype=torch.bool)
         if NOISE_CLASS in self.classes:
             signal = probability[:, self.classes.index(NOISE_CLASS)] <= 0.5
