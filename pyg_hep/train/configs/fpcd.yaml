@@ -8,7 +8,7 @@ generator:
     layer_width: 128
     max_layer_hits: 63
     energy_bins: 128
-    guidance: 1.3
+    guidance: 1.2 # the best of 1.0, 1.2 and 1.4 against training showers
   sampler: second-order
   steps: 12
   churn: 0.5
