@@ -35,13 +35,13 @@ SCORED, GEANT4_TIMED, SIZED, PER = 1000, 400, 500, 100_000
 TARGET_SPEED_UP = 30
 
 
-def prepare(name: str, args: argparse.Namespace, truth: EventDataset) -> Path:
+def prepare(name: str, args: argparse.Namespace, like: EventDataset) -> Path:
     """Train a model and generate the showers to score, unless that is done."""
     run = args.runs / name
     if not run.exists():
         pyg_hep.train_model(name, args.train, run, minutes=args.minutes)
-    if not (showers := run / "showers.h5").exists():
-        pyg_hep.generate(showers, run, like=truth[:SCORED], steps=MODELS[name][0])
+    if not (showers := run / f"showers_{len(like)}.h5").exists():
+        pyg_hep.generate(showers, run, like=like, steps=MODELS[name][0])
     return showers
 
 
@@ -108,7 +108,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     truth = pyg_hep.open_dataset(args.validation)
-    files = {name: prepare(name, args, truth) for name in MODELS}
+    files = {name: prepare(name, args, truth[:SCORED]) for name in MODELS}
     scores = pyg_hep.evaluate(truth[: 2 * SCORED], files, args.runs / "figures")
 
     rows, seconds = [], {}
@@ -132,6 +132,11 @@ def main() -> None:
         print_table(f"{header}; Voxel AUC; Strong AUC", rows)
         header = f"100,000 showers (scaled from {SIZED}); On disk, gzip; Uncompressed"
         print_table(header, disk_sizes(truth, Path(folder)))
+    # The voxel classifier needs more showers to see anything in the two point models.
+    files = {name: prepare(name, args, truth) for name in ("fpcd-paper", "fpcd")}
+    whole = pyg_hep.evaluate(truth, files)["generators"]
+    rows = [[f"`{name}`", *aucs(row)] for name, row in whole.items()]
+    print_table(f"On {len(truth):,} showers; Voxel AUC; Strong AUC", rows)
     speed_up = seconds["fpcd-paper"] / seconds["fpcd"]
     print(f"\nfpcd is {speed_up:.0f} times as fast as fpcd-paper (target: {TARGET_SPEED_UP})")
 

@@ -85,7 +85,8 @@ def plot_distributions(truth: Distributions, generated: Mapping[str, Distributio
     draw(0, edges, [_shares(energy, edges) for energy in energies], "energy_gev", " GeV")
     axes[1, 0].set(xlabel="Total energy [GeV]", xscale="log")
 
-    most = max(sample.hits.max() for sample in samples)
+    # One wild generator must not squeeze the others into a few bins.
+    most = min(max(sample.hits.max() for sample in samples), truth.hits.max() * 3 // 2)
     step = most // _BINS + 1
     edges = np.arange(0, most + step + 1, step) - 0.5
     draw(1, edges, [_shares(sample.hits, edges) for sample in samples], "hits", "")
