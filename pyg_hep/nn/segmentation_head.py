@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from pyg_hep.nn.block import reset_children
+
 __all__ = ["SegmentationHead", "SegmentationOutput"]
 
 
@@ -45,8 +47,7 @@ class SegmentationHead(nn.Module):
 
     def reset_parameters(self) -> None:
         """Draw new weights."""
-        for layer in self.norm, self.hidden, self.output:
-            layer.reset_parameters()
+        reset_children(self)
 
     def forward(self, x: Tensor) -> SegmentationOutput:
         """Class logits and prong features for each hit."""

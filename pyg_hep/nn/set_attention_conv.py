@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import Linear, MessagePassing
 
 from pyg_hep import ops
+from pyg_hep.nn.block import reset_children
 from pyg_hep.nn.fusion import can_fuse
 from pyg_hep.ops.backend import at_least_float32
 from pyg_hep.ops.checks import batch_or_zeros
@@ -64,9 +65,7 @@ class SetAttentionConv(MessagePassing):
 
     def reset_parameters(self) -> None:
         """Draw new weights. Each pair of channels starts on one axis, at 1 to 0.01 rad a unit."""
-        super().reset_parameters()
-        for linear in self.lin_query, self.lin_key, self.lin_value:
-            linear.reset_parameters()
+        reset_children(self)
         if self.frequency is not None:
             axes, heads, pairs = self.frequency.shape
             on_axis = torch.randint(axes, (heads, pairs)) == torch.arange(axes).view(-1, 1, 1)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.nn import Linear, MessagePassing
 
 from pyg_hep import ops
+from pyg_hep.nn.block import reset_children
 from pyg_hep.nn.fusion import can_fuse
 
 __all__ = ["ViewAttentionConv"]
@@ -80,10 +81,7 @@ class ViewAttentionConv(MessagePassing):
 
     def reset_parameters(self) -> None:
         """Draw new weights."""
-        super().reset_parameters()
-        for child in self.children():
-            if isinstance(child, Linear):
-                child.reset_parameters()
+        reset_children(self)
 
     def forward(
         self,

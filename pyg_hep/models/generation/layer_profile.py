@@ -1,7 +1,7 @@
 """The first stage of `Layered`: each layer's hits and energy, drawn from front to back.
 
 These are counts, often zero, which diffusion blurs. A recurrent network gives each its exact
-discrete distribution, for a tenth of the cost of the second stage.
+discrete distribution, and runs once where the second stage runs at every step.
 """
 
 from typing import NamedTuple
