@@ -1,12 +1,22 @@
-"""Decides when a layer may skip its per-edge messages."""
+"""Decides when a layer may skip its per-edge messages, and fuses its projections."""
 
-from torch_geometric.nn import MessagePassing
+from collections.abc import Sequence
 
-__all__ = ["can_fuse"]
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import Linear, MessagePassing
+
+__all__ = ["are_few", "can_fuse", "project", "queries_keys_values"]
+
+_STEPS = "message", "aggregate", "update"
+# On more rows than this a CPU gains nothing from one wide product, and loses its cache.
+_MAX_FUSED_ROWS = 2048
 
 
-def can_fuse(layer: MessagePassing) -> bool:
-    """Whether the fused op gives what `propagate` would, with nobody watching the messages.
+def can_fuse(
+    layer: MessagePassing, owner: type[MessagePassing], aggrs: Sequence[str] = ("add", "sum")
+) -> bool:
+    """Whether the fused op of `owner` gives what `propagate` would, with nobody watching.
 
     PyG's own test looks only at `explain`, so it would skip hooks and ignore `aggr` and `flow`.
     """
@@ -19,5 +29,35 @@ def can_fuse(layer: MessagePassing) -> bool:
         or layer._aggregate_forward_pre_hooks
         or layer._aggregate_forward_hooks
     )
-    summed = layer.aggr in ("add", "sum") and layer.flow == "source_to_target"
-    return bool(layer.fuse and summed and not watched)
+    if watched or not layer.fuse or layer.aggr not in aggrs or layer.flow != "source_to_target":
+        return False
+    kind = type(layer)
+    return kind is owner or all(getattr(kind, step) is getattr(owner, step) for step in _STEPS)
+
+
+def are_few(x: Tensor) -> bool:
+    """Whether one wide product is faster on these rows than several narrow ones."""
+    return torch.compiler.is_compiling() or not x.is_cpu or x.size(0) <= _MAX_FUSED_ROWS
+
+
+def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> Sequence[Tensor]:
+    """Each layer's output as (N, *shape), from one matrix product if they are plain layers."""
+    plain = all(
+        type(linear) is Linear and not (linear._forward_pre_hooks or linear._forward_hooks)
+        for linear in linears
+    )
+    if len(linears) == 1 or not (plain and are_few(x)):
+        return [linear(x).view(-1, *shape) for linear in linears]
+    weight = torch.cat([linear.weight for linear in linears])  # type: ignore[misc]
+    biases = [linear.bias for linear in linears]
+    bias = torch.cat([weight.new_zeros(shape[0] * shape[1]) if b is None else b for b in biases])  # type: ignore[misc]
+    return nn.functional.linear(x, weight, bias).view(-1, len(linears), *shape).unbind(1)
+
+
+def queries_keys_values(layer: MessagePassing, source: Tensor, target: Tensor) -> Sequence[Tensor]:
+    """The three projections of an attention layer, each (N, heads, C)."""
+    shape = layer.heads, layer.out_channels
+    if source is target:
+        return project(source, (layer.lin_query, layer.lin_key, layer.lin_value), shape)
+    (query,) = project(target, (layer.lin_query,), shape)
+    return query, *project(source, (layer.lin_key, layer.lin_value), shape)

@@ -10,11 +10,13 @@ from torch_geometric.nn import Linear, MessagePassing
 
 from pyg_hep import ops
 from pyg_hep.nn.block import reset_children
-from pyg_hep.nn.fusion import can_fuse
+from pyg_hep.nn.fusion import can_fuse, queries_keys_values
 from pyg_hep.ops.backend import at_least_float32
 from pyg_hep.ops.checks import batch_or_zeros
 
 __all__ = ["SetAttentionConv"]
+
+Nodes = Tensor | tuple[Tensor, Tensor]
 
 
 class SetAttentionConv(MessagePassing):
@@ -29,20 +31,20 @@ class SetAttentionConv(MessagePassing):
     Without it, :math:`R_i` is the identity.
 
     Args:
-        in_channels: Input width, or -1 to infer it.
+        in_channels: Input width, a (source, target) pair of widths, or -1 to infer it.
         out_channels: Width C of each head. It must be even with `pos_dim`.
         heads: Number of heads.
         pos_dim: Number of coordinates in `pos`, if there is one.
         **kwargs: Passed to `MessagePassing`.
 
     Shapes:
-        `x` (N, in_channels), `batch` (N,) in any order, `pos` (N, pos_dim).
-        The output is (N, heads * C).
+        `x` (N, in_channels), `batch` (N,) in any order, `pos` (N, pos_dim), or
+        (source, target) pairs of them. The output is (N, heads * C).
     """
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         out_channels: int,
         heads: int = 1,
         pos_dim: int | None = None,
@@ -55,9 +57,10 @@ class SetAttentionConv(MessagePassing):
         self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
         self.pos_dim = pos_dim
         self.explain = False  # an explainer's edge mask is for the caller's edges, not these
-        self.lin_query = Linear(in_channels, heads * out_channels)
-        self.lin_key = Linear(in_channels, heads * out_channels, bias=False)
-        self.lin_value = Linear(in_channels, heads * out_channels)
+        source, target = (in_channels,) * 2 if isinstance(in_channels, int) else in_channels
+        self.lin_query = Linear(target, heads * out_channels)
+        self.lin_key = Linear(source, heads * out_channels, bias=False)
+        self.lin_value = Linear(source, heads * out_channels)
         self.frequency = None
         if pos_dim is not None:
             self.frequency = nn.Parameter(torch.empty(pos_dim, heads, out_channels // 2))
@@ -74,47 +77,66 @@ class SetAttentionConv(MessagePassing):
 
     def forward(
         self,
-        x: Tensor,
-        batch: Tensor | None = None,
-        pos: Tensor | None = None,
+        x: Nodes,
+        batch: Nodes | None = None,
+        pos: Nodes | None = None,
         layout: ops.SetLayout | None = None,
     ) -> Tensor:
         """New node features. Pass `SetLayout.from_batch(batch)` to share it between layers."""
         if (pos is None) != (self.pos_dim is None):
             raise ValueError("expected pos if, and only if, the layer has a pos_dim")
-        batch = batch_or_zeros(batch, x)
-        query, key, value = (
-            linear(x).view(-1, self.heads, self.out_channels)
-            for linear in (self.lin_query, self.lin_key, self.lin_value)
-        )
-        if pos is not None and self.frequency is not None:
-            with torch.autocast(x.device.type, enabled=False):
-                frequency = at_least_float32(self.frequency)
-                angle = torch.tensordot(pos.to(frequency.dtype), frequency, dims=1)
-            turn = torch.complex(angle.cos(), angle.sin())
-            query, key = _rotate(query, turn), _rotate(key, turn)
-        if can_fuse(self):
-            layout = ops.SetLayout.from_batch(batch) if layout is None else layout
+        source, target = _pair(x)
+        query, key, value = queries_keys_values(self, source, target)
+        if pos is not None:
+            source_pos, target_pos = _pair(pos)
+            turn = self._turn(target_pos)
+            query = _rotate(query, turn)
+            key = _rotate(key, turn if source_pos is target_pos else self._turn(source_pos))
+        fused = can_fuse(self, SetAttentionConv)
+        if fused and (batch is None or layout is not None):
             return self.message_and_aggregate(layout, query, key, value).flatten(1)
+        source_batch, target_batch = _pair(batch)
+        sets = batch_or_zeros(target_batch, target), batch_or_zeros(source_batch, source)
+        if fused:
+            layout = ops.SetLayout.from_batch(*sets)
+            return self.message_and_aggregate(layout, query, key, value).flatten(1)
+        pairs = ops.set_pairs(*sets)
+        pairs = pairs if self.flow == "source_to_target" else pairs.flip(0)
         # propagate_type: (query: Tensor, key: Tensor, value: Tensor)
-        return self.propagate(ops.set_pairs(batch), query=query, key=key, value=value).flatten(1)
+        return self.propagate(pairs, query=query, key=key, value=value).flatten(1)
 
     def message(
-        self, query_i: Tensor, key_j: Tensor, value_j: Tensor, index: Tensor, size_i: int | None
+        self, query_i: Tensor, key_j: Tensor, value_j: Tensor, index: Tensor, size_i: int
     ) -> Tensor:
         """Each pair's weighted value, (pairs, heads, C)."""
         return ops.attention_messages(query_i, key_j, value_j, index, size_i)[0]
 
     def message_and_aggregate(
-        self, layout: ops.SetLayout, query: Tensor, key: Tensor, value: Tensor
+        self, layout: ops.SetLayout | None, query: Tensor, key: Tensor, value: Tensor
     ) -> Tensor:
         """The sum of the messages, without listing the pairs."""
         return ops.set_attention(query, key, value, layout)
+
+    def _turn(self, pos: Tensor) -> tuple[Tensor, Tensor]:
+        """The cosines and sines (N, heads, C / 2), outside autocast since they are geometry."""
+        assert self.frequency is not None
+        with torch.autocast(pos.device.type, enabled=False):
+            frequency = at_least_float32(self.frequency)
+            angle = (pos.to(frequency.dtype) @ frequency.flatten(1)).unflatten(1, frequency.shape[1:])
+        return angle.cos(), angle.sin()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, heads={self.heads})"
 
 
-def _rotate(channels: Tensor, turn: Tensor) -> Tensor:
-    pairs = torch.view_as_complex(at_least_float32(channels).unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * turn).flatten(-2).to(channels.dtype)
+def _pair(nodes: Any) -> Any:
+    return nodes if isinstance(nodes, tuple | list) else (nodes, nodes)
+
+
+def _rotate(channels: Tensor, turn: tuple[Tensor, Tensor]) -> Tensor:
+    pairs, (cos, sin) = at_least_float32(channels).unflatten(-1, (-1, 2)), turn
+    if torch.compiler.is_compiling():  # complex numbers are faster, but do not compile
+        a, b = pairs.unbind(-1)
+        return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1).to(channels.dtype)
+    turned = torch.view_as_complex(pairs) * torch.complex(cos, sin)
+    return torch.view_as_real(turned).flatten(-2).to(channels.dtype)

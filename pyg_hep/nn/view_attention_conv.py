@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import Linear, MessagePassing
+from torch_geometric.typing import Adj
 
 from pyg_hep import ops
 from pyg_hep.nn.block import reset_children
-from pyg_hep.nn.fusion import can_fuse
+from pyg_hep.nn.edges import plain_edges
+from pyg_hep.nn.fusion import can_fuse, queries_keys_values
 
 __all__ = ["ViewAttentionConv"]
 
@@ -40,8 +43,8 @@ class ViewAttentionConv(MessagePassing):
 
     Shapes:
         `x` (N, in_channels) and `pos` (N, pos_dim), or (source, target) pairs of them;
-        `edge_index` (2, E); `edge_attr` (E, edge_dim). The output is (N, heads * C), or (N, C)
-        without `concat`.
+        `edge_index` (2, E), an `EdgeIndex` or a transposed sparse matrix; `edge_attr`
+        (E, edge_dim). The output is (N, heads * C), or (N, C) without `concat`.
     """
 
     def __init__(
@@ -86,27 +89,30 @@ class ViewAttentionConv(MessagePassing):
     def forward(
         self,
         x: Tensor | tuple[Tensor, Tensor],
-        edge_index: Tensor,
+        edge_index: Adj,
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
         pos: Tensor | tuple[Tensor, Tensor] | None = None,
+        projections: Sequence[Tensor] | None = None,
     ) -> Any:
-        """New node features; with `return_attention_weights`, `(out, (edge_index, alpha))`."""
+        """New node features; with `return_attention_weights`, `(out, (edge_index, alpha))`.
+
+        A caller that has the queries, keys and values already may pass them as `projections`.
+        """
         source, target = (x, x) if isinstance(x, Tensor) else x
-        query = self.lin_query(target).view(-1, self.heads, self.out_channels)
-        key = self.lin_key(source).view(-1, self.heads, self.out_channels)
-        value = self.lin_value(source).view(-1, self.heads, self.out_channels)
-        attr, weight = self._edge_terms(edge_index, edge_attr, pos)
+        query, key, value = projections or queries_keys_values(self, source, target)
+        edges, values = plain_edges(edge_index, self.flow)
+        edge_attr = values if edge_attr is None and self.edge_dim is not None else edge_attr
+        attr, weight = self._edge_terms(edges, edge_attr, pos)
 
         wants_weights = return_attention_weights is not None
-        if can_fuse(self) and not wants_weights and not (self.training and self.dropout):
-            out = self.message_and_aggregate(edge_index, query, key, value, attr, weight)
+        drops = self.training and self.dropout
+        if not (wants_weights or drops) and can_fuse(self, ViewAttentionConv):
+            out = self.message_and_aggregate(edges, query, key, value, attr, weight)
         else:
             # propagate_type: (query: Tensor, key: Tensor, value: Tensor, attr: OptTensor,
             #                  weight: OptTensor)
-            out = self.propagate(
-                edge_index, query=query, key=key, value=value, attr=attr, weight=weight
-            )
+            out = self.propagate(edges, query=query, key=key, value=value, attr=attr, weight=weight)
         alpha = self._alpha
         if alpha is not None:
             self._alpha = None
@@ -118,7 +124,11 @@ class ViewAttentionConv(MessagePassing):
             out = out + gate * (root - out)
         elif self.root_weight:
             out = out + self.lin_skip(target)
-        return (out, (edge_index, alpha)) if wants_weights else out
+        if not wants_weights:
+            return out
+        if isinstance(edge_index, Tensor):
+            return out, (edge_index, alpha)
+        return out, edge_index.set_value(alpha, layout="coo")
 
     def message(
         self,
@@ -128,7 +138,7 @@ class ViewAttentionConv(MessagePassing):
         attr: Tensor | None,
         weight: Tensor | None,
         index: Tensor,
-        size_i: int | None,
+        size_i: int,
     ) -> Tensor:
         """Each edge's weighted value, (E, heads, C)."""
         dropout = self.dropout if self.training else 0.0

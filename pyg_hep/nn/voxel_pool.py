@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
-from torch_geometric.utils import scatter
 
 from pyg_hep import ops
+from pyg_hep.nn.fusion import can_fuse
 from pyg_hep.ops.backend import at_least_float32
 
 __all__ = ["VoxelPool"]
@@ -45,15 +45,21 @@ class VoxelPool(MessagePassing):
         """Pooled `x`, `pos` and `batch`, and the assignment that `VoxelUnpool` takes."""
         voxel, voxel_batch = ops.assign_voxels(pos, self.size, batch)
         hits, voxels = voxel.size(0), voxel_batch.size(0)
-        edge_index = torch.stack([torch.arange(hits, device=voxel.device), voxel])
-        # propagate_type: (x: Tensor)
-        pooled = self.propagate(edge_index, x=x, size=(hits, voxels))
-        barycentre = scatter(at_least_float32(pos), voxel, dim_size=voxels, reduce="mean")
-        return pooled, barycentre, voxel_batch, voxel
+        if x.is_floating_point() and can_fuse(self, VoxelPool, ("mean", "add", "sum")):
+            pooled = self.message_and_aggregate(voxel, x, voxels)
+        else:
+            edge_index = torch.stack([torch.arange(hits, device=voxel.device), voxel])
+            # propagate_type: (x: Tensor)
+            pooled = self.propagate(edge_index, x=x, size=(hits, voxels))
+        return pooled, ops.segment_mean(at_least_float32(pos), voxel, voxels), voxel_batch, voxel
 
     def message(self, x_j: Tensor) -> Tensor:
         """Each hit sends its features to its voxel."""
         return x_j
+
+    def message_and_aggregate(self, voxel: Tensor, x: Tensor, dim_size: int) -> Tensor:
+        """The mean or the sum of the messages, without copying them."""
+        return (ops.segment_mean if self.aggr == "mean" else ops.segment_sum)(x, voxel, dim_size)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.size}, aggr={self.aggr!r})"

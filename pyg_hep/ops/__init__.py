@@ -6,6 +6,7 @@ from pyg_hep.ops.cluster import cluster_embeddings
 from pyg_hep.ops.free_cells import snap_to_free_cells
 from pyg_hep.ops.neighbors import knn, knn_graph
 from pyg_hep.ops.position import local_image, relative_position, relative_position_channels
+from pyg_hep.ops.segments import segment_max, segment_mean, segment_softmax, segment_sum
 from pyg_hep.ops.sets import SetLayout, set_attention, set_pairs
 from pyg_hep.ops.voxel import VoxelAssignment, assign_voxels
 
@@ -22,6 +23,10 @@ __all__ = [
     "plain_torch",
     "relative_position",
     "relative_position_channels",
+    "segment_max",
+    "segment_mean",
+    "segment_softmax",
+    "segment_sum",
     "set_attention",
     "set_pairs",
     "snap_to_free_cells",

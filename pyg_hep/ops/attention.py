@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import softmax
 
-from pyg_hep.ops.backend import at_least_float32, use_kernel
+from pyg_hep.ops.backend import at_least_float32, kernel_op, use_kernel, use_triton
 from pyg_hep.ops.kernels import attention as kernels
+from pyg_hep.ops.segments import segment_softmax, segment_sum
 
 __all__ = ["attention_messages", "neighbor_attention"]
 
@@ -41,20 +41,35 @@ def neighbor_attention(
         (N, H, C).
     """
     _check_shapes(query, key, value, edge_index, edge_attr, edge_weight)
-    source, target = edge_index[0], edge_index[1]
-    if not use_kernel(query):
-        pairs = query[target], key[source], value[source]
-        messages, _ = attention_messages(*pairs, target, query.size(0), edge_attr, edge_weight)
-        return messages.new_zeros(query.shape).index_add(0, target.long(), messages)
-
-    heads, channels = query.shape[1:]
+    edge_index = edge_index if edge_index.dtype == torch.long else edge_index.long()
+    if not (use_kernel(query) or use_triton(query)):
+        return _definition(query, key, value, edge_index, edge_attr, edge_weight)
+    dtype, (heads, channels) = query.dtype, query.shape[1:]
+    query = at_least_float32(query)
     if edge_attr is None or edge_weight is None:
-        edge_attr = query.new_empty(edge_index.size(1), 0)
-        edge_weight = query.new_empty(heads * channels, 0)
-    weight = edge_weight.reshape(heads, channels, edge_attr.size(1)).transpose(1, 2)
-    dtype = torch.promote_types(query.dtype, torch.float32)
-    q, k, v, attr, weight = (t.to(dtype) for t in (query, key, value, edge_attr, weight))
-    return _forward_kernel(q, k, v, edge_index.long(), attr, weight)[0].to(query.dtype)
+        attr, weight = query.new_empty(edge_index.size(1), 0), query.new_empty(heads, 0, channels)
+    else:
+        attr, weight = edge_attr, edge_weight.reshape(heads, channels, -1).mT
+    key, value, attr, weight = (
+        tensor if tensor.dtype == query.dtype else tensor.to(query.dtype)
+        for tensor in (key, value, attr, weight)
+    )
+    out = _forward_op(query, key, value, edge_index, attr, weight)[0]
+    return out if out.dtype == dtype else out.to(dtype)
+
+
+def _definition(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    edges: Tensor,
+    attr: Tensor | None,
+    weight: Tensor | None,
+) -> Tensor:
+    source, target = edges[0], edges[1]
+    pairs = query.index_select(0, target), key.index_select(0, source), value.index_select(0, source)
+    messages, _ = attention_messages(*pairs, target, query.size(0), attr, weight)
+    return segment_sum(messages, target, query.size(0))
 
 
 def attention_messages(
@@ -62,7 +77,7 @@ def attention_messages(
     key_j: Tensor,
     value_j: Tensor,
     target: Tensor,
-    num_targets: int | None,
+    num_targets: int,
     edge_attr: Tensor | None = None,
     edge_weight: Tensor | None = None,
     dropout: float = 0.0,
@@ -74,7 +89,7 @@ def attention_messages(
         key_j, value_j = key_j + edge, value_j + edge
     # Half-precision logits overflow.
     logits = (at_least_float32(query_i) * key_j).sum(dim=-1) * query_i.size(-1) ** -0.5
-    alpha = softmax(logits, target.long(), num_nodes=num_targets)
+    alpha = segment_softmax(logits, target.long(), num_targets)
     kept = torch.nn.functional.dropout(alpha, dropout) if dropout else alpha
     return (value_j * kept.unsqueeze(-1)).to(dtype), alpha
 
@@ -104,68 +119,69 @@ def _check_shapes(
             raise ValueError(f"expected edge_attr {expected}, got {tuple(edge_attr.shape)}")
 
 
-def _arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+def _dense_rows(tensor: Tensor) -> Tensor:
+    """Kernels take a slice of a wider table as it is, if each row is in one piece."""
+    strides = tensor.stride()
+    dense = strides[-1] == 1 and (len(strides) == 2 or strides[1] == tensor.size(2))
+    return tensor if dense else tensor.contiguous()
 
 
-@torch.library.custom_op("pyg_hep::neighbor_attention", mutates_args=(), device_types="cpu")
-def _forward_kernel(
+def _run(name: str, *arguments: Any) -> list[Tensor]:
+    """Call a kernel on the device of its last argument."""
+    if arguments[-1].is_cpu:
+        arrays = (a.numpy(force=True) if isinstance(a, Tensor) else a for a in arguments)
+        return [torch.from_numpy(array) for array in getattr(kernels, name)(*arrays)]
+    from pyg_hep.ops.kernels import attention_cuda
+
+    with torch.autocast("cuda", enabled=False):
+        return list(getattr(attention_cuda, name)(*arguments))
+
+
+def _forward(
     query: Tensor, key: Tensor, value: Tensor, edges: Tensor, attr: Tensor, weight: Tensor
-) -> tuple[Tensor, Tensor]:
-    out, alpha = kernels.forward(*_arrays(query, key, value, edges, attr, weight))
-    return torch.from_numpy(out), torch.from_numpy(alpha)
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    query, key, value, attr, weight = map(_dense_rows, (query, key, value, attr, weight))
+    out, alpha, ptr, graph = _run("forward", query, key, value, edges.contiguous(), attr, weight)
+    return out, alpha, ptr, graph
 
 
-@_forward_kernel.register_fake
-def _(
-    query: Tensor, key: Tensor, value: Tensor, edges: Tensor, attr: Tensor, weight: Tensor
-) -> tuple[Tensor, Tensor]:
-    return query.new_empty(query.shape), query.new_empty(edges.size(1), query.size(1))
+def _fake_forward(query: Tensor, _key: Tensor, _value: Tensor, edges: Tensor, *_: Tensor) -> Any:
+    alpha, ptr = query.new_empty(edges.size(1), query.size(1)), edges.new_empty(query.size(0) + 1)
+    return query.new_empty(query.shape), alpha, ptr, edges.new_empty(edges.shape)
 
 
-@torch.library.custom_op(
-    "pyg_hep::neighbor_attention_backward", mutates_args=(), device_types="cpu"
-)
-def _backward_kernel(
-    grad: Tensor,
-    alpha: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    edges: Tensor,
-    attr: Tensor,
-    weight: Tensor,
-    attr_needs_grad: bool,
-) -> list[Tensor]:
-    arrays = _arrays(grad, alpha, query, key, value, edges, attr, weight)
-    gradients = kernels.backward(attr_needs_grad, *arrays)
-    return [torch.from_numpy(gradient) for gradient in gradients]
+def _backward(attr_needs_grad: bool, grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
+    inputs = map(_dense_rows, saved[3:])
+    return _run("backward", attr_needs_grad, _dense_rows(grad), *saved[:3], *inputs)
 
 
-@_backward_kernel.register_fake
-def _(
-    grad: Tensor,
-    alpha: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    edges: Tensor,
-    attr: Tensor,
-    weight: Tensor,
-    attr_needs_grad: bool,
-) -> list[Tensor]:
+def _fake_backward(attr_needs_grad: bool, _grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
+    query, key, value, attr, weight = saved[3:]
     attr = attr if attr_needs_grad else attr[:0]
     return [tensor.new_empty(tensor.shape) for tensor in (query, key, value, attr, weight)]
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(output[1], *inputs)
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*output[1:], *inputs[:3], *inputs[4:], inputs[3])
 
 
-def _differentiate(ctx: Any, grad: Tensor, _grad_alpha: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    *saved, edges = ctx.saved_tensors
     attr_needs_grad = ctx.needs_input_grad[4]
-    query, key, value, attr, weight = _backward_kernel(grad, *ctx.saved_tensors, attr_needs_grad)
+    if grad is None:
+        return (None,) * 6
+    if torch.is_grad_enabled():  # a second derivative will follow, which only the definition has
+
+        def define(query: Tensor, key: Tensor, value: Tensor, attr: Tensor, weight: Tensor) -> Any:
+            return _definition(query, key, value, edges, attr, weight.mT.flatten(0, 1))
+
+        gradients = torch.func.vjp(define, *saved[3:])[1](grad)
+    else:
+        gradients = _backward_op(attr_needs_grad, grad, saved)
+    query, key, value, attr, weight = gradients
     return query, key, value, None, attr if attr_needs_grad else None, weight
 
 
-_forward_kernel.register_autograd(_differentiate, setup_context=_save)
+_forward_op = kernel_op("neighbor_attention", _forward, _fake_forward, _save, _differentiate)
+_backward_op = kernel_op("neighbor_attention_backward", _backward, _fake_backward)

@@ -1,19 +1,36 @@
-"""Chooses between an op's CPU kernel and its plain-torch definition."""
+"""Chooses between an op's kernel and its plain-torch definition."""
 
-from collections.abc import Iterator
+import os
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-__all__ = ["at_least_float32", "plain_torch", "use_kernel"]
+__all__ = [
+    "as_array",
+    "at_least_float32",
+    "kernel_op",
+    "kernels_allowed",
+    "plain_torch",
+    "use_kernel",
+    "use_triton",
+]
 
 _kernels_enabled = True
+# Triton comes with torch's CUDA builds, and needs a C compiler for its launcher.
+_HAS_TRITON = bool(
+    find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+)
 
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Run every op's plain-torch definition, in all threads. Second derivatives need it."""
+    """Run every op's plain-torch definition, in all threads."""
     global _kernels_enabled
     previous, _kernels_enabled = _kernels_enabled, False
     try:
@@ -22,10 +39,61 @@ def plain_torch() -> Iterator[None]:
         _kernels_enabled = previous
 
 
+def kernels_allowed() -> bool:
+    """An exported graph could not call a kernel, and `torch.func` could not transform one."""
+    if torch.compiler.is_compiling():
+        return _kernels_enabled and not torch.compiler.is_exporting()
+    transformed = torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
+    return _kernels_enabled and not transformed
+
+
 def use_kernel(tensor: Tensor) -> bool:
-    """Whether a kernel may process `tensor`. An exported graph could not call one."""
-    exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()
-    return _kernels_enabled and tensor.is_cpu and not exporting
+    """Whether a CPU kernel may process `tensor`."""
+    return tensor.is_cpu and kernels_allowed()
+
+
+def use_triton(tensor: Tensor) -> bool:
+    """Whether a Triton kernel may. They work in float32, and add in no fixed order."""
+    if not (_HAS_TRITON and tensor.is_cuda and tensor.dtype != torch.float64):
+        return False
+    return kernels_allowed() and not torch.are_deterministic_algorithms_enabled()
+
+
+def kernel_op(
+    name: str,
+    function: Callable[..., Any],
+    fake: Callable[..., Any],
+    save: Callable[..., None] | None = None,
+    backward: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """Register `function` as a `torch.library.custom_op`, for `torch.compile` to call.
+
+    Eager calls go around the dispatcher, which takes longer than a kernel does on one event.
+    """
+    op = torch.library.custom_op(f"pyg_hep::{name}", function, mutates_args=())
+    op.register_fake(fake)
+    with_gradient = function
+    if save is not None and backward is not None:
+        op.register_autograd(backward, setup_context=save)
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            save(ctx, inputs, output := function(*inputs))
+            return output
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        with_gradient = type(name, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+
+    def call(*inputs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return op(*inputs)
+        return with_gradient(*inputs) if torch.is_grad_enabled() else function(*inputs)
+
+    return call
+
+
+def as_array(tensor: Tensor) -> NDArray:
+    """The contiguous array of a tensor, on the host."""
+    return tensor.contiguous().numpy(force=True)
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:

@@ -5,17 +5,22 @@ smaller first coordinate wins, then the smaller second, and so on; only identica
 ordered by index. So the graph does not depend on the back end, the batch or the order of the hits.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from pyg_hep.ops.backend import at_least_float32, use_kernel
-from pyg_hep.ops.checks import batch_or_zeros, require_finite
+from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, use_kernel
+from pyg_hep.ops.checks import all_finite, batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import neighbors as kernels
 
 __all__ = ["knn", "knn_graph"]
 
 # The definition compares this many pairs at a time, which keeps its memory linear in points.
-_PAIRS_PER_CHUNK = 1 << 22
+_PAIRS_PER_CHUNK = {"cpu": 1 << 21, "cuda": 1 << 24}
+# A GPU compares all pairs of an event. Past this many points the host's tree is faster, and so it
+# is for so few that the GPU would only be starting kernels.
+_LARGE_EVENT, _FEW_QUERIES = 2_000, 5_000
 
 
 def knn(
@@ -49,8 +54,9 @@ def knn(
         raise ValueError(f"x has {x.size(1)} coordinates a point but y has {y.size(1)}")
     if dims is not None and not 1 <= dims <= x.size(1):
         raise ValueError(f"expected dims from 1 to {x.size(1)}, got {dims}")
-    dtype = torch.promote_types(x.dtype, y.dtype)
-    return _nearest(x.to(dtype), y[:, :dims].to(dtype), batch_x, batch_y, k, None).flip(0)
+    if x.dtype != y.dtype:
+        x, y = x.double(), y.double()
+    return _nearest(x, y, batch_x, batch_y, k, dims or x.size(1), None)
 
 
 def knn_graph(pos: Tensor, k: int, batch: Tensor | None = None, loop: bool = False) -> Tensor:
@@ -67,7 +73,7 @@ def knn_graph(pos: Tensor, k: int, batch: Tensor | None = None, loop: bool = Fal
     """
     _require_k(k)
     pos, batch = _points(pos, batch)
-    return _nearest(pos, pos, batch, batch, k, loop)
+    return _nearest(pos, pos, batch, batch, k, pos.size(1), bool(loop))
 
 
 def _require_k(k: int) -> None:
@@ -76,65 +82,88 @@ def _require_k(k: int) -> None:
 
 
 def _points(pos: Tensor, batch: Tensor | None) -> tuple[Tensor, Tensor]:
-    pos = at_least_float32(pos.detach().unsqueeze(1) if pos.dim() == 1 else pos.detach())
+    pos = at_least_float32(pos.unsqueeze(1) if pos.dim() == 1 else pos)
     if pos.dim() != 2 or pos.size(1) == 0:
         raise ValueError(f"expected points of shape (N, D), got {tuple(pos.shape)}")
-    batch = batch_or_zeros(batch, pos)
-    require_finite(pos, batch, "position")
-    return pos, batch
+    return pos, batch_or_zeros(batch, pos)
 
 
 def _nearest(
-    x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, loop: bool | None
+    x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, dims: int, loop: bool | None
 ) -> Tensor:
-    """Rows (point of x, query of y). `loop` is None unless x and y are the same points."""
-    search = _nearest_kernel if use_kernel(x) else _nearest_definition
-    return search(x, y, batch_x, batch_y, k, loop)
+    """Rows (query, point) if `loop` is None. Otherwise x is y, and the rows are (point, query)."""
+    on_host = use_kernel(x) or (kernels_allowed() and y.size(0) <= _FEW_QUERIES)
+    return (_search_op if on_host else _definition)(x, y, batch_x, batch_y, k, dims, loop)
 
 
-def _nearest_definition(
-    x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, loop: bool | None
+def _definition(
+    x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, dims: int, loop: bool | None
 ) -> Tensor:
-    if x.size(0) == 0 or y.size(0) == 0:
+    traced = torch.compiler.is_compiling()
+    if not traced and (x.size(0) == 0 or y.size(0) == 0):
         return batch_x.new_empty(2, 0)
-    # With points sorted by event and coordinates, a stable sort by distance breaks the ties.
-    order = torch.arange(x.size(0), device=x.device)
+    x, y, order = x.detach(), y.detach(), torch.arange(x.size(0), device=x.device)
     for key in (*reversed(x.unbind(1)), batch_x):
         order = order[key[order].argsort(stable=True)]
-    sorted_event, batch_y = batch_x[order], batch_y.contiguous()
-    start = torch.searchsorted(sorted_event, batch_y)
-    count = torch.searchsorted(sorted_event, batch_y, right=True) - start
-    slot = torch.arange(max(int(count.max()), 1), device=x.device)
+    start, count = _event_ranges(batch_x[order], batch_y)
+    degree = (count - int(loop is False)).clamp(max=k)
+    sizes = torch.stack([count.max(), degree.sum(), all_finite(x) & all_finite(y)])
+    largest, edges, finite = sizes.tolist()
+    if not traced and not finite:
+        _refuse(x, y, batch_x, batch_y)
+    if not traced and largest > _LARGE_EVENT and kernels_allowed():
+        return _search_op(x, y, batch_x, batch_y, k, dims, loop)
+    slot, points = torch.arange(largest + k, device=x.device), x[order].unbind(1)
+    # A float32 leaves room in a float64 for a candidate's rank by coordinates, which breaks ties.
+    tie_break = 1 + slot.double() * 2.0**-50
 
-    pairs, kept = [], []
+    def nearest(query: Tensor) -> Tensor:
+        rank = (start[query, None] + slot).clamp(max=x.size(0) - 1)
+        gaps = (points[axis][rank] - y[query, axis, None] for axis in range(dims))
+        distance: Any = sum(gap * gap for gap in gaps)
+        key = distance.float().double().clamp(1e-60, 1e39) * tie_break
+        if loop is not None:
+            key = key.masked_fill(order[rank] == query[:, None], 0.0 if loop else torch.inf)
+        key = key.masked_fill(slot >= count[query, None], torch.inf)
+        return order[rank.gather(1, key.topk(k, largest=False).indices)]
+
     queries = torch.arange(y.size(0), device=x.device)
-    for query in queries.split(max(_PAIRS_PER_CHUNK // len(slot), 1)):
-        candidate = order[(start[query, None] + slot).clamp(max=x.size(0) - 1)]
-        valid = slot < count[query, None]
-        distance = x.new_zeros(candidate.shape)
-        for axis in range(y.size(1)):
-            distance += (x[candidate, axis] - y[query, axis, None]).square()
-        distance = distance.float()
-        if loop:
-            distance.masked_fill_(candidate == query[:, None], -1)
-        elif loop is not None:
-            valid &= candidate != query[:, None]
-        # NaN sorts last, even after a distance that overflowed.
-        rank = distance.masked_fill(~valid, torch.nan).argsort(dim=1, stable=True)[:, :k]
-        pairs.append(torch.stack([candidate.gather(1, rank), query[:, None].expand_as(rank)]))
-        kept.append(valid.gather(1, rank))
-    return torch.cat(pairs, dim=1)[:, torch.cat(kept)]
+    if traced:
+        found = nearest(queries)
+    else:
+        rows = max(_PAIRS_PER_CHUNK["cpu" if x.is_cpu else "cuda"] // len(slot), 1)
+        found = torch.cat([nearest(chunk) for chunk in queries.split(rows)])
+    kept = torch.arange(k, device=x.device) < degree[:, None]
+    query, place = (kept.nonzero() if traced else kept.nonzero_static(size=edges)).unbind(1)
+    return torch.stack([query, found[query, place]][:: 1 if loop is None else -1])
 
 
-@torch.library.custom_op("pyg_hep::knn", mutates_args=(), device_types="cpu")
-def _nearest_kernel(
-    x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, loop: bool | None
+def _event_ranges(sorted_event: Tensor, event: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each `event` starts in `sorted_event`, and how often it is there."""
+    if torch.compiler.is_exporting():  # ONNX has no binary search
+        return (sorted_event < event[:, None]).sum(1), (sorted_event == event[:, None]).sum(1)
+    start = torch.searchsorted(sorted_event, event := event.contiguous())
+    return start, torch.searchsorted(sorted_event, event, right=True) - start
+
+
+def _refuse(x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor) -> None:
+    require_finite(x, batch_x, "position")
+    require_finite(y, batch_y, "position")
+
+
+def _search(
+    x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, dims: int, loop: bool | None
 ) -> Tensor:
-    arrays = (tensor.contiguous().numpy() for tensor in (x, y, batch_x, batch_y))
-    points, queries, point_event, query_event = arrays
-    return torch.from_numpy(kernels.nearest(points, queries, point_event, query_event, k, loop))
+    points, event = as_array(x), as_array(batch_x)
+    queries = (as_array(y), as_array(batch_y)) if loop is None else (points, event)
+    found = kernels.nearest(points, event, *queries, k, dims, loop)
+    if found is None:
+        _refuse(x, y, batch_x, batch_y)
+    return torch.from_numpy(found) if x.is_cpu else torch.from_numpy(found).to(x.device)
 
 
-@_nearest_kernel.register_fake
-def _(x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, loop: bool | None) -> Tensor:
+def _fake_search(_x: Tensor, _y: Tensor, batch_x: Tensor, *_: Any) -> Tensor:
     return batch_x.new_empty(2, torch.library.get_ctx().new_dynamic_size())
+
+
+_search_op = kernel_op("knn", _search, _fake_search)

@@ -1,18 +1,17 @@
 """Assigns points to the cells of a regular grid."""
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_hep.ops.backend import at_least_float32
+from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, use_kernel
 from pyg_hep.ops.checks import batch_or_zeros, require_finite
+from pyg_hep.ops.kernels import voxel as kernels
 
 __all__ = ["VoxelAssignment", "assign_voxels"]
-
-_KEY_LIMIT = 2**62
 
 
 class VoxelAssignment(NamedTuple):
@@ -36,25 +35,50 @@ def assign_voxels(
         size: A voxel's side, or one side an axis.
         batch: The event of each point, in any order.
     """
-    pos = at_least_float32(pos.detach())
-    sides = list(size) if isinstance(size, Sequence) else [size]
+    sides = [float(side) for side in size] if isinstance(size, Sequence) else [float(size)]
     if pos.dim() != 2 or len(sides) not in (1, pos.size(1)) or not all(s > 0 for s in sides):
         raise ValueError(
             f"expected points (N, D) and 1 or D positive sizes, got {tuple(pos.shape)} and {size}"
         )
-    batch = batch_or_zeros(batch, pos)
-    require_finite(pos, batch, "position")
-    if pos.size(0) == 0:
-        return VoxelAssignment(batch, batch)
+    assign = _assign_op if use_kernel(pos) else _definition
+    return VoxelAssignment(*assign(at_least_float32(pos), sides, batch_or_zeros(batch, pos)))
 
-    cell = (pos / pos.new_tensor(sides)).floor().clamp(-_KEY_LIMIT, _KEY_LIMIT).long()
-    columns = torch.cat([batch.unsqueeze(0), cell.T])
-    low, high = torch.stack([columns.amin(dim=1), columns.amax(dim=1)]).tolist()
-    extents = [top - bottom + 1 for bottom, top in zip(low, high, strict=True)]
-    if max(math.prod(extents), -min(low), max(high)) >= _KEY_LIMIT:
-        raise ValueError(f"voxels of size {size} are too small to number over these positions")
-    key = batch - low[0]
-    for axis in range(1, len(extents)):
-        key = key * extents[axis] + (columns[axis] - low[axis])
-    keys, voxel = key.unique(return_inverse=True)
-    return VoxelAssignment(voxel, keys // math.prod(extents[1:]) + low[0])
+
+def _definition(pos: Tensor, sides: list[float], batch: Tensor) -> tuple[Tensor, Tensor]:
+    if not torch.compiler.is_compiling() and pos.size(0) == 0:
+        return batch, batch
+    key = batch - batch.min()
+    span = key.max().double() + 1
+    for axis, along in enumerate(pos.detach().unbind(1)):
+        # CUDA would multiply by the inverse of a plain number, which moves the cells' edges.
+        cell = (along / torch.full_like(along, sides[axis % len(sides)])).floor()
+        span = span.where(cell.abs().max() < kernels.KEY_LIMIT, torch.inf)
+        cell = cell.long() - cell.min().long()
+        key, span = key * (cell.max() + 1) + cell, span * (cell.max() + 1)
+    key, order = key.sort()
+    rank = torch.cat([key[:1] * 0, (key[1:] != key[:-1]).long()]).cumsum(0)
+    count: Any = ((rank.max() + 1) * (span < kernels.KEY_LIMIT)).item()
+    if not torch.compiler.is_compiling() and not count:
+        _refuse(pos, sides, batch)
+    voxel = torch.zeros_like(rank).scatter(0, order, rank)
+    return voxel, batch.new_zeros(count).scatter(0, voxel, batch)
+
+
+def _refuse(pos: Tensor, sides: list[float], batch: Tensor) -> NoReturn:
+    require_finite(pos, batch, "position")
+    raise ValueError(f"voxels of size {sides} are too small to number over these positions")
+
+
+def _assign(pos: Tensor, sides: list[float], batch: Tensor) -> tuple[Tensor, Tensor]:
+    points = as_array(pos)
+    found = kernels.assign(points, np.array(sides, points.dtype), as_array(batch))
+    if found is None:
+        _refuse(pos, sides, batch)
+    return torch.from_numpy(found[0]), torch.from_numpy(found[1])
+
+
+def _fake_assign(_pos: Tensor, _sides: list[float], batch: Tensor) -> Any:
+    return batch.new_empty(batch.shape), batch.new_empty(torch.library.get_ctx().new_dynamic_size())
+
+
+_assign_op = kernel_op("assign_voxels", _assign, _fake_assign)

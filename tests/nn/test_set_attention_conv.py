@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -45,7 +47,7 @@ def test_only_relative_position_matters():
 def test_little_is_wasted_on_padding():
     sizes = (440 ** torch.rand(256)).long()
     layout = ops.SetLayout.from_batch(torch.repeat_interleave(sizes))
-    padded_pairs = sum(mask.numel() * mask.size(1) for mask in layout.masks)
+    padded_pairs = sum(math.prod(shape) for shape in layout.padding.shapes)
     assert padded_pairs < 1.15 * sizes.square().sum() < 0.2 * 256 * sizes.max() ** 2
 
 

@@ -62,7 +62,7 @@ def test_the_kernel_runs_by_default_and_a_hook_sees_the_same_messages():
     conv, x, edges = ViewAttentionConv(7, 5, 2), torch.randn(20, 7), torch.randint(20, (2, 90))
     with torch.profiler.profile() as profile:
         fused = conv(x, edges)
-    assert "pyg_hep::neighbor_attention" in {event.name for event in profile.events()}
+    assert "neighbor_attention" in {event.name for event in profile.events()}
     seen = []
     conv.register_message_forward_hook(lambda _conv, _inputs, messages: seen.append(messages.shape))
     assert_close(conv(x, edges), fused)

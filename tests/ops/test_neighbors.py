@@ -59,7 +59,7 @@ def test_a_large_event_equals_scipy(threads):
 
 
 def test_the_definition_gives_the_kernel_s_graph_chunk_by_chunk(monkeypatch):
-    monkeypatch.setattr(neighbors, "_PAIRS_PER_CHUNK", 1000)
+    monkeypatch.setattr(neighbors, "_PAIRS_PER_CHUNK", {"cpu": 1000})
     pos, batch = torch.randn(500, 2), torch.randint(3, (500,))
     with ops.plain_torch():
         expected = ops.knn_graph(pos, 8, batch)

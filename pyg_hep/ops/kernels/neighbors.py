@@ -2,6 +2,7 @@
 
 A candidate is one 64-bit key: its float32 squared distance, then its rank by coordinates.
 Keys are compared as float64, whose order is that of its bits and which has vector minima.
+Eight queries that lie close together walk the tree at once, one in each lane of a vector.
 """
 
 from functools import cache
@@ -10,105 +11,79 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.ops.kernels import vector as v
+from pyg_hep.ops.kernels.kd_tree import CHILD, START, STOP, build_tree, sort_by_coordinates
 from pyg_hep.ops.kernels.runtime import kernel, run_in_threads
-from pyg_hep.ops.kernels.vector import full, insert_sorted, lane, store
 
 __all__ = ["nearest"]
 
-_LEAF_SIZE = 32
-_WORK_PER_NEIGHBOR = 100
+_LANES = 8
+_QUERIES_PER_SORT = 1024
+_WORK_PER_NEIGHBOR = 40
 _RANK_BITS = 31
 _RANK_MASK = (1 << _RANK_BITS) - 1
 # Keys start above the denormal numbers, which a processor may be told to read as zero.
 _SELF_KEY = 1 << 52
 _FIRST_KEY = 2 * _SELF_KEY
-# Columns of the node table. The two children of a node are adjacent; a leaf's child is 0.
-_START, _STOP, _CHILD = 0, 1, 2
 
 
 def nearest(
     points: NDArray,
-    queries: NDArray,
     point_event: NDArray,
+    queries: NDArray,
     query_event: NDArray,
     k: int,
+    dims: int,
     loop: bool | None,
-) -> NDArray:
-    """Rows (point, query), grouped by query. Distance covers the columns of `queries`."""
-    order = np.argsort(point_event, kind="stable")
-    sorted_event = point_event[order]
-    query_order = np.argsort(query_event, kind="stable")
-    starts = np.searchsorted(sorted_event, query_event, "left")
-    stops = np.searchsorted(sorted_event, query_event, "right")
-    ptr = np.zeros(len(queries) + 1, np.int64)
-    np.cumsum(np.minimum(stops - starts - (loop is False), k), out=ptr[1:])
+) -> NDArray | None:
+    """The pairs, grouped by query, or None if a coordinate is not finite."""
+    finite, *plan, ptr = _plan(points, point_event, queries, query_event, k, loop is False)
+    if not finite:
+        return None
     edges = np.empty((2, ptr[-1]), np.int64)
-    search = _search_kernel(8 if k <= 8 else 16, queries.shape[1])
-    arguments = points, order, queries, query_order, starts, stops, ptr, loop is not None
-    work = _WORK_PER_NEIGHBOR * int(ptr[-1])
-    run_in_threads(search, len(queries), work, *arguments, bool(loop), edges)
+    rows = (edges[1], edges[0]) if loop is None else (edges[0], edges[1])
+    search = _search_kernel(8 if k <= 8 else 12 if k <= 12 else 16, dims)
+    arguments = points, queries, *plan, ptr, loop is not None, bool(loop), *rows
+    run_in_threads(search, len(queries), _WORK_PER_NEIGHBOR * edges.shape[1], *arguments)
     return edges
 
 
 @kernel
-def _sort_by_coordinates(points: NDArray, members: NDArray, spare: NDArray) -> None:
-    """A stable merge sort, which only looks at points that are sorted already."""
-
-    def after(a: int, b: int) -> bool:
-        for axis in range(points.shape[1]):
-            if points[a, axis] != points[b, axis]:
-                return points[a, axis] > points[b, axis]
-        return False
-
-    run = 1
-    while run < len(members):
-        for start in range(0, len(members) - run, 2 * run):
-            middle, stop = start + run, min(start + 2 * run, len(members))
-            if not after(members[middle - 1], members[middle]):
-                continue
-            for slot in range(start, middle):
-                spare[slot] = members[slot]
-            left, right = start, middle
-            while left < middle:
-                if right < stop and after(spare[left], members[right]):
-                    members[left + right - middle] = members[right]
-                    right += 1
-                else:
-                    members[left + right - middle] = spare[left]
-                    left += 1
-        run *= 2
+def _by_event(event: NDArray) -> NDArray:
+    for point in range(1, len(event)):
+        if event[point] < event[point - 1]:
+            return np.argsort(event, kind="mergesort")
+    return np.arange(len(event))
 
 
 @kernel
-def _build_tree(at: NDArray, ranks: NDArray, count: int, nodes: NDArray, boxes: NDArray) -> None:
-    """Split boxes at the middle of their longest side, reordering `at` and `ranks` to match."""
-    nodes[0, _START], nodes[0, _STOP] = 0, count
-    node, size = 0, 1
-    while node < size:
-        start, stop = nodes[node, _START], nodes[node, _STOP]
-        widest, width = 0, 0.0
-        for axis in range(at.shape[1]):
-            low = high = at[start, axis]
-            for slot in range(start + 1, stop):
-                low, high = min(low, at[slot, axis]), max(high, at[slot, axis])
-            boxes[node, axis, 0], boxes[node, axis, 1] = low, high
-            if high - low > width:
-                widest, width = axis, high - low
-        nodes[node, _CHILD] = 0
-        if stop - start > _LEAF_SIZE:
-            middle, cut = boxes[node, widest, 0] + width / 2, start
-            for slot in range(start, stop):
-                if at[slot, widest] < middle:
-                    ranks[cut], ranks[slot] = ranks[slot], ranks[cut]
-                    for axis in range(at.shape[1]):
-                        at[cut, axis], at[slot, axis] = at[slot, axis], at[cut, axis]
-                    cut += 1
-            if start < cut < stop:
-                nodes[node, _CHILD] = size
-                nodes[size, _START], nodes[size, _STOP] = start, cut
-                nodes[size + 1, _START], nodes[size + 1, _STOP] = cut, stop
-                size += 2
-        node += 1
+def _plan(
+    points: NDArray,
+    point_event: NDArray,
+    queries: NDArray,
+    query_event: NDArray,
+    k: int,
+    without_self: bool,
+) -> tuple[bool, NDArray, NDArray, NDArray, NDArray]:
+    """Both sets' order by event, each query's range in the first, and where its pairs start."""
+    bad = 0
+    for table in points, queries:
+        flat = table.reshape(-1)
+        for number in range(len(flat)):
+            bad += not np.isfinite(flat[number])
+    order, query_order = _by_event(point_event), _by_event(query_event)
+    ranges, ptr = np.empty((len(queries), 2), np.int64), np.zeros(len(queries) + 1, np.int64)
+    start = stop = 0
+    for query in query_order:
+        while start < len(order) and point_event[order[start]] < query_event[query]:
+            start += 1
+        while stop < len(order) and point_event[order[stop]] <= query_event[query]:
+            stop += 1
+        ranges[query, 0], ranges[query, 1] = start, stop
+        ptr[query + 1] = min(stop - start - without_self, k)
+    for query in range(len(queries)):
+        ptr[query + 1] += ptr[query]
+    return bad == 0, order, query_order, ranges, ptr
 
 
 @cache
@@ -120,83 +95,121 @@ def _search_kernel(width: int, dims: int) -> Any:
         first: int,
         last: int,
         points: NDArray,
-        order: NDArray,
         queries: NDArray,
+        order: NDArray,
         query_order: NDArray,
-        starts: NDArray,
-        stops: NDArray,
+        ranges: NDArray,
         ptr: NDArray,
         same_points: bool,
         loop: bool,
-        edges: NDArray,
+        point_row: NDArray,
+        query_row: NDArray,
     ) -> None:
-        size = 1
+        size, real = 1, points.dtype.type
         for query in query_order[first:last]:
-            size = max(size, stops[query] - starts[query])
-        members, ranks = np.empty(size, np.int64), np.empty(size, np.int64)
-        at, nodes = np.empty((size, dims), points.dtype), np.empty((2 * size, 3), np.int64)
-        boxes = np.empty((2 * size, dims, 2), points.dtype)
-        stack, bounds, found = np.empty(size, np.int64), np.empty(size), np.empty(width)
-        zero = points.dtype.type(0)
-        self_key = np.int64(_SELF_KEY).view(np.float64) if loop else np.inf
+            size = max(size, ranges[query, 1] - ranges[query, 0])
+        size = max(size, min(last - first, _QUERIES_PER_SORT))
+        members, stack = np.empty(size, np.int64), np.empty(size, np.int64)
+        ranks, asked = np.empty(size, np.uint64), np.empty(size, np.uint64)
+        at, nodes = np.empty((dims, size), real), np.empty((2 * size, 3), np.int64)
+        boxes, askers = np.empty((2 * size, dims, 2), real), np.empty(size, np.int64)
+        packet, own, taken = np.empty((dims, _LANES), real), np.empty(_LANES), np.empty(_LANES)
+        best, never = np.empty((width, _LANES)), v.full(np.inf, _LANES)
+        found, zeros = best.view(np.int64), v.full(real(0), _LANES)
+        self_key = v.full(np.int64(_SELF_KEY).view(np.float64), _LANES) if loop else never
 
         # Inner functions are inlined, which spares the reference counting of array arguments.
-        def key_of(distance: float, rank: int) -> float:
-            bits = np.int64(np.float32(distance).view(np.int32))
-            return np.int64(_FIRST_KEY + (bits << _RANK_BITS) + rank).view(np.float64)
+        def plant(table: NDArray, rows: NDArray, items: NDArray, count: int) -> None:
+            for item in range(count):
+                items[item] = item
+                for axis in range(dims):
+                    at[axis, item] = table[np.uint64(rows[item]), axis]
+            build_tree(at, items, count, nodes, boxes)
 
-        def bound_of(node: int, query: int) -> float:
-            distance = zero
+        def reach(node: int) -> float:
+            """The least distance to a box, among the queries that it could still serve."""
+            distance = zeros
             for axis in range(dims):
-                here = queries[query, axis]
-                gap = max(boxes[node, axis, 0] - here, here - boxes[node, axis, 1], zero)
-                distance += gap * gap
-            return key_of(distance, 0)
+                here = v.load(packet, axis, _LANES)
+                below = v.subtract(v.full(boxes[np.uint64(node), axis, 0], _LANES), here)
+                above = v.subtract(here, v.full(boxes[np.uint64(node), axis, 1], _LANES))
+                gap = v.larger(v.larger(below, above), zeros)
+                distance = v.add(distance, v.multiply(gap, gap))
+            bound = v.sort_keys(distance, _RANK_BITS, _FIRST_KEY)
+            return v.least(v.where_less(bound, v.load(best, width - 1, _LANES), bound, never))
 
-        built = -1
-        for query in query_order[first:last]:
-            if ptr[query] < ptr[query + 1] and starts[query] != built:
-                built, count = starts[query], stops[query] - starts[query]
-                for rank in range(count):
-                    members[rank] = order[built + rank]
-                _sort_by_coordinates(points, members[:count], ranks)
-                for rank in range(count):
-                    ranks[rank] = rank
+        def offer(rank: int) -> None:
+            distance = zeros
+            for axis in range(dims):
+                gap = v.subtract(v.full(at[axis, rank], _LANES), v.load(packet, axis, _LANES))
+                distance = v.add(distance, v.multiply(gap, gap))
+            key = v.sort_keys(distance, _RANK_BITS, _FIRST_KEY + np.int64(rank))
+            point = v.full(np.float64(members[rank]), _LANES)
+            key = v.where_equal(point, v.load(own, 0, _LANES), self_key, key)
+            key = v.where_less(v.load(taken, 0, _LANES), key, key, never)
+            for place in range(width):
+                old = v.load(best, place, _LANES)
+                v.store(best, place, v.smaller(old, key))
+                key = v.larger(old, key)
+
+        def walk() -> None:
+            for place in range(width):
+                v.store(best, place, never)
+            stack[0], depth = 0, 1
+            while depth:
+                depth -= 1
+                node = stack[depth]
+                if reach(node) == np.inf:
+                    continue
+                while nodes[np.uint64(node), CHILD]:
+                    child = nodes[np.uint64(node), CHILD]
+                    left, right = reach(child), reach(child + 1)
+                    stack[np.uint64(depth)], node = child + (left <= right), child + (left > right)
+                    depth += max(left, right) < np.inf
+                    if min(left, right) == np.inf:
+                        break
+                else:
+                    leaf = np.uint64(node)
+                    for slot in range(np.uint64(nodes[leaf, START]), np.uint64(nodes[leaf, STOP])):
+                        offer(ranks[slot])
+
+        while first < last:
+            head, group = query_order[first], 0
+            start, stop = ranges[head, 0], ranges[head, 1]
+            while first < last and group < size:
+                query = query_order[first]
+                if ranges[query, 0] != start or ranges[query, 1] != stop:
+                    break
+                askers[group], group, first = query, group + 1, first + 1
+            degree, count = ptr[head + 1] - ptr[head], stop - start
+            if degree == 0:
+                continue
+            # The order of a tree's leaves puts queries that are close into the same packet.
+            shared = same_points and group == count
+            if not shared:
+                plant(queries, askers, asked, group)
+            for rank in range(count):
+                members[rank] = order[start + rank]
+            sort_by_coordinates(points, members[:count], stack)
+            plant(points, members, ranks, count)
+            for item in range(group * shared):
+                askers[item], asked[item] = members[item], ranks[item]
+            for base in range(0, group, _LANES):
+                for lane in range(_LANES):
+                    query = askers[asked[np.uint64(min(base + lane, group - 1))]]
+                    own[lane], taken[lane] = query if same_points else -1, 0.0
                     for axis in range(dims):
-                        at[rank, axis] = points[members[rank], axis]
-                _build_tree(at, ranks, count, nodes, boxes)
-
-            own, taken = query if same_points else -1, 0.0
-            for edge in range(ptr[query], ptr[query + 1], width):
-                best, depth = full(np.inf, width), 1
-                stack[0], bounds[0] = 0, 0.0
-                while depth:
-                    depth -= 1
-                    if bounds[depth] > lane(best, width - 1):
-                        continue
-                    node = stack[depth]
-                    child = nodes[node, _CHILD]
-                    if child:
-                        left, right = bound_of(child, query), bound_of(child + 1, query)
-                        stack[depth], bounds[depth] = child + (left <= right), max(left, right)
-                        depth += 1
-                        stack[depth], bounds[depth] = child + (left > right), min(left, right)
-                        depth += 1
-                        continue
-                    start, stop = np.uint64(nodes[node, _START]), np.uint64(nodes[node, _STOP])
-                    for slot in range(start, stop):
-                        distance = zero
-                        for axis in range(dims):
-                            gap = at[slot, axis] - queries[np.uint64(query), axis]
-                            distance += gap * gap
-                        key = key_of(distance, ranks[slot])
-                        key = self_key if members[np.uint64(ranks[slot])] == own else key
-                        best = insert_sorted(best, key if key > taken else np.inf)
-                store(found, 0, best)
-                for place in range(min(width, ptr[query + 1] - edge)):
-                    taken = found[place]
-                    point = members[np.float64(taken).view(np.int64) & _RANK_MASK]
-                    edges[0, edge + place] = own if taken == self_key else point
-                    edges[1, edge + place] = query
+                        packet[axis, lane] = queries[np.uint64(query), axis]
+                for done in range(0, degree, width):
+                    walk()
+                    v.store(taken, 0, v.load(best, width - 1, _LANES))
+                    for lane in range(min(_LANES, group - base)):
+                        query = askers[asked[np.uint64(base + lane)]]
+                        edge = np.uint64(ptr[np.uint64(query)] + done)
+                        for place in range(np.uint64(min(width, degree - done))):
+                            rank = np.uint64(found[place, lane] & _RANK_MASK)
+                            point_row[edge + place], query_row[edge + place] = members[rank], query
+                        if loop and done == 0:
+                            point_row[edge] = query
 
     return search

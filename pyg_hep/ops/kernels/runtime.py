@@ -17,13 +17,17 @@ __all__ = ["kernel", "run_in_threads"]
 _WORK_PER_THREAD = 4_000_000
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile `function` on its first call. There is no fastmath, which would hide NaNs."""
+def kernel(function: Callable[..., Any], *signature: Any) -> Any:
+    """Compile `function` for `signature`, or else for the arguments of each call.
+
+    There is no fastmath, which would hide NaNs.
+    """
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    signatures = [signature] if signature else None
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(signatures, cache=True, **options)(function)
     except RuntimeError:  # no folder can be written, so there is nowhere to cache
-        return numba.njit(**options)(function)
+        return numba.njit(signatures, **options)(function)
 
 
 def run_in_threads(function: Callable[..., None], count: int, work: int, *arguments: Any) -> None:

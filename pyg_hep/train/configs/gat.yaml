@@ -13,3 +13,4 @@ training:
   learning_rate: 0.002
   class_weight: 0.5
   mirror: false
+  batch_hits: 1000

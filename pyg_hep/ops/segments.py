@@ -1,0 +1,77 @@
+"""Sums, means and softmaxes over the rows that share an index."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_hep.ops.backend import as_array, kernel_op, use_kernel
+from pyg_hep.ops.kernels import segments as kernels
+
+__all__ = ["segment_max", "segment_mean", "segment_softmax", "segment_sum"]
+
+
+def segment_sum(rows: Tensor, index: Tensor, count: int) -> Tensor:
+    """The sum of the `rows` (N, ...) that have each `index` (N,) below `count`."""
+    if _suits_kernel(rows):
+        return _sum_op(rows, index, count, False)
+    return rows.new_zeros(count, *rows.shape[1:]).scatter_add(0, _spread(index, rows), rows)
+
+
+def segment_mean(rows: Tensor, index: Tensor, count: int) -> Tensor:
+    """Like `segment_sum`, but the mean. It is zero where there is no row."""
+    if _suits_kernel(rows):
+        return _sum_op(rows, index, count, True)
+    return segment_sum(rows, index, count) / _sizes(index, count, rows)
+
+
+def segment_max(rows: Tensor, index: Tensor, count: int) -> Tensor:
+    """Like `segment_sum`, but the maximum. It is minus infinity where there is no row."""
+    lowest = rows.new_full((count, *rows.shape[1:]), -torch.inf)
+    return lowest.scatter_reduce(0, _spread(index, rows), rows, "amax")
+
+
+def segment_softmax(logits: Tensor, index: Tensor, count: int) -> Tensor:
+    """A softmax over the rows of each `index`."""
+    weight = (logits - segment_max(logits.detach(), index, count).index_select(0, index)).exp()
+    return weight / segment_sum(weight, index, count).index_select(0, index)
+
+
+def _suits_kernel(rows: Tensor) -> bool:
+    return rows.dim() == 2 and rows.dtype in (torch.float32, torch.float64) and use_kernel(rows)
+
+
+def _spread(index: Tensor, rows: Tensor) -> Tensor:
+    return index.view(-1, *[1] * (rows.dim() - 1)).expand_as(rows)
+
+
+def _sizes(index: Tensor, count: int, like: Tensor) -> Tensor:
+    """The rows of each index, at least 1, in a shape that divides `like`."""
+    sizes = index.new_zeros(count).scatter_add(0, index, torch.ones_like(index)).clamp(min=1)
+    return sizes.view(-1, *[1] * (like.dim() - 1))
+
+
+def _sum(rows: Tensor, index: Tensor, count: int, mean: bool) -> Tensor:
+    if index.shape != rows.shape[:1]:
+        raise ValueError(f"expected {len(rows)} indices, one a row, got {tuple(index.shape)}")
+    out = rows.new_empty(count, rows.size(1))
+    kernels.add_rows(as_array(rows), as_array(index), mean, out.numpy())
+    return out
+
+
+def _fake_sum(rows: Tensor, _index: Tensor, count: int, _mean: bool) -> Tensor:
+    return rows.new_empty(count, rows.size(1))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.mean = inputs[3]
+
+
+def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (index,) = ctx.saved_tensors
+    grad = grad / _sizes(index, grad.size(0), grad) if ctx.mean else grad
+    return grad.index_select(0, index), None, None, None
+
+
+_sum_op = kernel_op("segment_sum", _sum, _fake_sum, _save, _differentiate)
