@@ -48,8 +48,8 @@ def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> 
     )
     if len(linears) == 1 or not (plain and are_few(x)):
         return [linear(x).view(-1, *shape) for linear in linears]
-    weight = torch.cat([linear.weight for linear in linears])  # type: ignore[misc]
-    biases = [linear.bias for linear in linears]
+    weight = torch.cat([linear._parameters["weight"] for linear in linears])  # type: ignore[misc]
+    biases = [linear._parameters["bias"] for linear in linears]
     bias = torch.cat([weight.new_zeros(shape[0] * shape[1]) if b is None else b for b in biases])  # type: ignore[misc]
     return nn.functional.linear(x, weight, bias).view(-1, len(linears), *shape).unbind(1)
 

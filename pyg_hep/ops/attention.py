@@ -129,7 +129,7 @@ def _dense_rows(tensor: Tensor) -> Tensor:
 def _run(name: str, *arguments: Any) -> list[Tensor]:
     """Call a kernel on the device of its last argument."""
     if arguments[-1].is_cpu:
-        arrays = (a.numpy(force=True) if isinstance(a, Tensor) else a for a in arguments)
+        arrays = (a.numpy(force=a.requires_grad) if isinstance(a, Tensor) else a for a in arguments)
         return [torch.from_numpy(array) for array in getattr(kernels, name)(*arrays)]
     from pyg_hep.ops.kernels import attention_cuda
 

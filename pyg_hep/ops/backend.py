@@ -17,6 +17,7 @@ __all__ = [
     "kernel_op",
     "kernels_allowed",
     "plain_torch",
+    "repeat_while",
     "use_kernel",
     "use_triton",
 ]
@@ -86,14 +87,27 @@ def kernel_op(
     def call(*inputs: Any) -> Any:
         if torch.compiler.is_compiling():
             return op(*inputs)
-        return with_gradient(*inputs) if torch.is_grad_enabled() else function(*inputs)
+        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
+            return with_gradient(*inputs)
+        return function(*inputs)
 
     return call
 
 
+def repeat_while(
+    going: Callable[..., Tensor], step: Callable[..., tuple[Tensor, ...]], *state: Tensor
+) -> tuple[Tensor, ...]:
+    """A loop that an exported graph can hold. `step` returns new tensors of the same shapes."""
+    if torch.compiler.is_exporting():
+        return torch.while_loop(going, step, state)
+    while going(*state):
+        state = step(*state)
+    return state
+
+
 def as_array(tensor: Tensor) -> NDArray:
     """The contiguous array of a tensor, on the host."""
-    return tensor.contiguous().numpy(force=True)
+    return tensor.contiguous().numpy(force=tensor.requires_grad or not tensor.is_cpu)
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:

@@ -5,14 +5,16 @@ as points times clusters, memory as points, and an ONNX `Loop` can express it.
 """
 
 import math
+from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.utils import scatter
 
-from pyg_hep.ops.backend import at_least_float32, use_kernel
+from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, repeat_while
 from pyg_hep.ops.checks import batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import cluster as kernels
+from pyg_hep.ops.segments import segment_max, segment_sum
 
 __all__ = ["cluster_embeddings"]
 
@@ -38,7 +40,7 @@ def cluster_embeddings(
         radius: The reach of a centre.
         size_bonus: How much a large cluster is preferred.
     """
-    if embedding.dim() != 2 or score.shape != embedding.shape[:1]:
+    if embedding.dim() != 2 or score.dim() != 1 or score.size(0) != embedding.size(0):
         shapes = f"{tuple(embedding.shape)} and {tuple(score.shape)}"
         raise ValueError(f"expected embedding (N, D) and score (N,), got {shapes}")
     if not (radius >= 0 and math.isfinite(size_bonus)):
@@ -46,48 +48,47 @@ def cluster_embeddings(
     embedding, batch = at_least_float32(embedding.detach()), batch_or_zeros(batch, embedding)
     score = score.detach().to(embedding.dtype)
     require_finite(embedding + score.unsqueeze(1), batch, "embedding or score")
-    cluster = _cluster_kernel if use_kernel(embedding) else _cluster_definition
-    return cluster(embedding, score, batch, radius, size_bonus)
+    # The definition would make a GPU wait once a cluster, so it too uses the host's kernel.
+    cluster = _cluster_op if kernels_allowed() else _definition
+    return cluster(embedding, score, batch, float(radius), float(size_bonus))
 
 
-def _cluster_definition(
+def _definition(
     embedding: Tensor, score: Tensor, batch: Tensor, radius: float, size_bonus: float
 ) -> Tensor:
-    events, batch = batch.unique(return_inverse=True)
+    batch, count = batch.unique(return_inverse=True)[1], batch.size(0)
     order = score.argsort(descending=True, stable=True)
-    rank, count = order.argsort(), len(batch)
-    free, cluster = torch.ones_like(batch, dtype=torch.bool), torch.zeros_like(batch)
-    least, number = torch.full_like(score, torch.inf), 0
+    # The highest merit is the best seed. It counts from 1, so that 0 can stand for none.
+    merit = torch.zeros_like(order).scatter(0, order, count - torch.arange(count).to(order)).float()
 
-    def event_sum(rows: Tensor) -> Tensor:
-        return scatter(rows.to(score.dtype), batch, dim_size=len(events))[batch]
+    def over_event(reduce: Callable[..., Tensor], rows: Tensor) -> Tensor:
+        return reduce(rows.to(embedding.dtype), batch, batch.size(0)).index_select(0, batch)
 
-    while bool(free.any()):
-        best = scatter(rank.where(free, count), batch, dim_size=len(events), reduce="min")[batch]
-        seed = embedding[order[best.clamp(max=count - 1)]]
+    def find_one(free: Tensor, least: Tensor, cluster: Tensor, number: Tensor) -> tuple[Tensor, ...]:
+        best = over_event(segment_max, merit * free)
+        is_seed = (merit == best).unsqueeze(1)
+        seed = over_event(segment_sum, embedding * is_seed)
         near = (free & ((embedding - seed).square().sum(dim=1) <= radius**2)).unsqueeze(1)
-        centre = event_sum(embedding * near) / event_sum(near).clamp(min=1)
+        centre = over_event(segment_sum, embedding * near) / over_event(segment_sum, near).clamp(min=1)
         distance = (embedding - centre).square().sum(dim=1)
-        taken = free & ((distance <= radius**2) | (rank == best))
-        cost = distance - size_bonus * event_sum(taken).clamp(min=1).log()
-        cost = cost.masked_fill(rank == best, -torch.inf)
-        joins = (best < count) & (cost < least)
-        least, cluster = cost.where(joins, least), cluster.masked_fill(joins, number)
-        free, number = free & ~taken, number + 1
-    return cluster
+        taken = free & ((distance <= radius**2) | (merit == best))
+        cost = distance - size_bonus * over_event(segment_sum, taken).clamp(min=1).log()
+        cost = cost.masked_fill(merit == best, -torch.inf)
+        joins = (best > 0) & (cost < least)
+        return free & ~taken, cost.where(joins, least), number.where(joins, cluster), number + 1
+
+    state = merit > 0, torch.full_like(score, torch.inf), torch.zeros_like(batch), batch.new_zeros(())
+    return repeat_while(lambda free, *_: free.sum() > 0, find_one, *state)[2]
 
 
-@torch.library.custom_op("pyg_hep::cluster_embeddings", mutates_args=(), device_types="cpu")
-def _cluster_kernel(
+def _cluster(
     embedding: Tensor, score: Tensor, batch: Tensor, radius: float, size_bonus: float
 ) -> Tensor:
-    events, order = batch.sort(stable=True)
-    sizes = events.unique_consecutive(return_counts=True)[1]
-    arrays = embedding[order].contiguous().numpy(), score[order].numpy(), sizes.numpy()
-    found = torch.from_numpy(kernels.cluster(*arrays, float(radius), float(size_bonus)))
-    return torch.empty_like(found).index_copy(0, order, found)
+    order = np.argsort(event := as_array(batch), kind="stable")
+    arrays = as_array(embedding)[order], as_array(score)[order], event[order]
+    found = np.empty_like(order)
+    found[order] = kernels.cluster(*arrays, radius, size_bonus)
+    return torch.from_numpy(found).to(batch.device)
 
 
-@_cluster_kernel.register_fake
-def _(embedding: Tensor, score: Tensor, batch: Tensor, radius: float, size_bonus: float) -> Tensor:
-    return batch.new_empty(batch.shape)
+_cluster_op = kernel_op("cluster_embeddings", _cluster, lambda _, __, batch, *___: torch.empty_like(batch))

@@ -52,11 +52,9 @@ def _sizes(index: Tensor, count: int, like: Tensor) -> Tensor:
 
 
 def _sum(rows: Tensor, index: Tensor, count: int, mean: bool) -> Tensor:
-    if index.shape != rows.shape[:1]:
+    if index.dim() != 1 or index.size(0) != rows.size(0):
         raise ValueError(f"expected {len(rows)} indices, one a row, got {tuple(index.shape)}")
-    out = rows.new_empty(count, rows.size(1))
-    kernels.add_rows(as_array(rows), as_array(index), mean, out.numpy())
-    return out
+    return torch.from_numpy(kernels.add_rows(as_array(rows), as_array(index), count, mean))
 
 
 def _fake_sum(rows: Tensor, _index: Tensor, count: int, _mean: bool) -> Tensor:

@@ -25,7 +25,7 @@ from pyg_hep.settings import Settings
 __all__ = ["MODEL_FILE", "load_model", "model_path", "save_model"]
 
 MODEL_FILE = "model.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks some settings, whose defaults suit it
 
 
 class _SegmenterDescription(Settings):
@@ -123,10 +123,10 @@ def _describe(metadata: dict[str, str], path: Path) -> _Description:
     if "format_version" not in metadata:
         raise InputError(f"{path}: holds tensors, but not a pyg_hep model")
     fields: dict[str, Any] = {name: json.loads(text) for name, text in metadata.items()}
-    if fields["format_version"] != FORMAT_VERSION:
+    if fields["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path}: has format version {fields['format_version']}, but this release reads "
-            f"version {FORMAT_VERSION}; upgrade pyg_hep"
+            f"versions up to {FORMAT_VERSION}; upgrade pyg_hep"
         )
     if fields.get("task") == "generation":
         return _GeneratorDescription.read(fields, path)

@@ -36,6 +36,7 @@ class TrainingConfig(Settings):
     class_weight: float = Field(default=0.5, ge=0, le=1)
     mirror: bool = True
     max_shift: NonNegativeInt = 0
+    pile_up: float = Field(default=0.0, ge=0, le=1)
     validation_share: float = Field(default=0.02, gt=0, lt=1)
     max_validation_events: PositiveInt = 2000
 

@@ -45,20 +45,23 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def _step_matrices(self, group: dict[str, Any]) -> None:
-        by_shape: dict[torch.Size, list[tuple[nn.Parameter, Tensor]]] = defaultdict(list)
-        for matrix in group["params"]:
-            if matrix.grad is None:
-                continue
-            state = self.state[matrix]
-            if not state:
-                state["momentum"] = torch.zeros_like(matrix)
-            momentum = state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
-            direction = matrix.grad.lerp(momentum, _MOMENTUM).flatten(1)
-            by_shape[direction.shape].append((matrix, direction))
+        matrices = [matrix for matrix in group["params"] if matrix.grad is not None]
+        if not matrices:
+            return
+        for matrix in matrices:
+            if not self.state[matrix]:
+                self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+        gradients, momenta = [m.grad for m in matrices], [self.state[m]["momentum"] for m in matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
+        torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+        by_shape: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        for shape, alike in by_shape.items():
+            directions = torch.stack([m.grad for m in alike]).flatten(2)  # type: ignore[misc]
+            rate = group["lr"] * max(1, directions.size(1) / directions.size(2)) ** 0.5
+            updates = orthogonalize(directions).reshape(-1, *shape).unbind()
+            torch._foreach_sub_(alike, updates, alpha=rate)  # type: ignore[arg-type]
+        for matrix in matrices:
             matrix.grad = None  # so that AdamW passes over it
-        for (rows, columns), pairs in by_shape.items():
-            updates = orthogonalize(torch.stack([direction for _, direction in pairs]))
-            rate = group["lr"] * max(1, rows / columns) ** 0.5
-            for (matrix, _), update in zip(pairs, updates, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.sub_(update.reshape_as(matrix), alpha=rate)

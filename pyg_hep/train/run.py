@@ -84,7 +84,7 @@ def train_model(
     seconds = None if settings.minutes is None else 60 * settings.minutes
     schedule = Schedule(settings.epochs * len(training_events), seconds, start)
     monitor = Monitor(schedule, progress)
-    with _quiet_lightning():
+    with _quiet_lightning(), _tensor_cores():
         _trainer([schedule, monitor]).fit(task, training, validation)
 
     with atomic_files(out, _RUN_FILES) as folder:
@@ -166,6 +166,16 @@ def _trainer(callbacks: list[lightning.Callback]) -> lightning.Trainer:
         enable_progress_bar=False,
         enable_model_summary=False,
     )
+
+
+@contextmanager
+def _tensor_cores() -> Iterator[None]:
+    """Let a GPU multiply in TensorFloat-32, which is precise enough to train with."""
+    previous, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = previous
 
 
 @contextmanager

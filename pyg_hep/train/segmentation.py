@@ -1,6 +1,7 @@
 """The task that trains any segmenter."""
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
@@ -12,6 +13,7 @@ from pyg_hep.models import Normalization, Segmenter, SegmenterConfig
 from pyg_hep.models.segmentation.points import join_views
 from pyg_hep.schema import NONE
 from pyg_hep.train.config import TrainingConfig
+from pyg_hep.train.pile_up import pile_up
 from pyg_hep.train.task import Task
 from pyg_hep.transforms import RandomMirrorShift
 
@@ -32,8 +34,11 @@ class SegmentationTask(Task):
         self.scores = SegmentationScores(data.classes)
 
     def loss(self, batch: Batch) -> Tensor:
-        """The mixed loss per hit, on a randomly mirrored and shifted batch."""
-        output, hits = self.model.run(self.augment(batch))
+        """The mixed loss per hit, on a batch that is mirrored, shifted and at times piled up."""
+        batch = self.augment(batch)
+        if self.config.pile_up and torch.rand(()) < self.config.pile_up:
+            batch = pile_up(batch)
+        output, hits = self.model.run(batch)
         label, prong = (join_views(batch, self.model.views, name) for name in ("y", "prong"))
         total = losses.mixed_loss(
             losses.class_loss(output.class_logits, label),

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from pyg_hep.settings import Settings, require_multiple
 
@@ -18,10 +18,13 @@ class HybridConfig(Settings):
     encoder_blocks: PositiveInt = 1
     decoder_blocks: PositiveInt = 2
     voxel_size: tuple[PositiveFloat, PositiveFloat] = (3.0, 4.0)
-    voxel_neighbors: PositiveInt = 8
+    voxel_neighbors: NonNegativeInt = 8
+    """For one block of `InterViewAttention` on the voxels. With 0 there is no such block."""
     voxel_width: PositiveInt = 96
     voxel_heads: PositiveInt = 3
     set_blocks: PositiveInt = 3
+    waves: NonNegativeInt = 0
+    """Wavelengths in each hit's offset from the vertex, which tell many prongs apart."""
     mix_views: bool = True
 
     @model_validator(mode="after")

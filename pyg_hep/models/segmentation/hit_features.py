@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.utils import scatter
 
 from pyg_hep import ops
 from pyg_hep.models.segmentation.normalization import Normalization
@@ -46,19 +45,19 @@ class HitFeatures(nn.Module):
         depth = hits.pos[:, :1].round() * len(hits.views) + hits.view.unsqueeze(1)
         plane, plane_batch = ops.assign_voxels(depth, 1, whole)
         columns = torch.cat([value, torch.ones_like(value)], dim=1)
-        total, count = scatter(columns, plane, dim_size=len(plane_batch)).split(1, dim=1)
+        total, count = ops.segment_sum(columns, plane, plane_batch.size(0)).split(1, dim=1)
         content = torch.cat([self.scales.compressed(total) / 2, count.log1p()], dim=1)
-        plane_depth = depth.new_empty(len(plane_batch), 1).index_copy(0, plane, depth)
+        plane_depth = ops.segment_max(depth, plane, plane_batch.size(0))
         near = ops.knn_graph(plane_depth, 2 * _PROFILE_RADIUS + 1, plane_batch, loop=True)
         return ops.local_image(content, plane_depth, near, _PROFILE_RADIUS).flatten(1), plane
 
 
 def _place(hits: Points, whole: Tensor) -> Tensor:
     """Distance from both ends of the event and from the view's axis, and the view's size."""
-    along, across = hits.pos.unbind(1)
-    first = scatter(along, whole, dim_size=hits.num_groups, reduce="min")[whole]
-    last = scatter(along, whole, dim_size=hits.num_groups, reduce="max")[whole]
-    count = scatter(torch.ones_like(along), hits.group, dim_size=hits.num_groups)[hits.group]
-    centre = scatter(across, hits.group, dim_size=hits.num_groups)[hits.group] / count
-    sizes = torch.stack([along - first, last - along, last - first, count]).log1p() - 2.5
-    return torch.cat([sizes, ((across - centre) / 4).asinh().unsqueeze(0)]).T
+    along, across = hits.pos.split(1, dim=1)
+    signed = torch.cat([-along, along], dim=1)
+    ends = hits.reduced(ops.segment_max, signed, whole)
+    sums = hits.reduced(ops.segment_sum, torch.cat([torch.ones_like(across), across], 1), hits.group)
+    count, total = sums.split(1, dim=1)
+    sizes = torch.cat([ends - signed, ends.sum(dim=1, keepdim=True), count], dim=1).log1p() - 2.5
+    return torch.cat([sizes, ((across - total / count) / 4).asinh()], dim=1)

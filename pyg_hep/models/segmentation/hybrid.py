@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.utils import scatter
 
 from pyg_hep import ops
 from pyg_hep.models.segmentation.across_views import AcrossViews
@@ -28,15 +27,16 @@ class Hybrid(nn.Module):
         narrow, wide, heads = config.hit_width, config.voxel_width, config.voxel_heads
         self.features = HitFeatures(narrow, len(views), scales, config.mix_views)
         self.encoder = nn.ModuleList(self._hit_block() for _ in range(config.encoder_blocks))
-        self.first_vertex = VertexFrame(narrow, config.mix_views)
+        self.first_vertex = VertexFrame(narrow, config.mix_views, config.waves)
         self.pool, self.widen = VoxelPool(config.voxel_size), nn.Linear(narrow + 1, wide)
-        self.across_views = Block(AcrossViews(wide, heads, views), wide)
+        if config.voxel_neighbors:
+            self.across_views = Block(AcrossViews(wide, heads, views), wide)
         self.set_blocks = nn.ModuleList(
             Block(SetAttentionConv(wide, wide // heads, heads, pos_dim=4), wide)
             for _ in range(config.set_blocks)
         )
         self.unpool, self.narrow = VoxelUnpool(), nn.Linear(wide + narrow, narrow)
-        self.second_vertex = VertexFrame(narrow, config.mix_views)
+        self.second_vertex = VertexFrame(narrow, config.mix_views, config.waves)
         self.decoder = nn.ModuleList(self._hit_block() for _ in range(config.decoder_blocks))
 
     def forward(self, value: Tensor, hits: Points) -> Tensor:
@@ -49,10 +49,10 @@ class Hybrid(nn.Module):
         x, offset = self.first_vertex(x, hits)
 
         pooled, voxels, assignment = hits.pooled(self.pool, x)
-        count = assignment.bincount().to(pooled.dtype).unsqueeze(1)
+        columns = torch.cat([torch.ones_like(value), offset.detach()], dim=1)
+        count, offset = ops.segment_sum(columns, assignment, pooled.size(0)).split([1, 2], dim=1)
         pooled = self.widen(torch.cat([pooled, 2 * count.log()], dim=1))
-        offset = scatter(offset.detach(), assignment, dim_size=len(count)) / count
-        pooled = self._mix_voxels(pooled, voxels, offset)
+        pooled = self._mix_voxels(pooled, voxels, offset / count)
 
         x, _ = self.second_vertex(self.narrow(self.unpool(pooled, assignment, x)), hits)
         for block in self.decoder:
@@ -60,9 +60,10 @@ class Hybrid(nn.Module):
         return x
 
     def _mix_voxels(self, x: Tensor, voxels: Points, offset: Tensor) -> Tensor:
-        edges = voxels.edges(self.config.voxel_neighbors, self.config.mix_views)
-        spacing = offset.new_tensor(self.config.voxel_size)
-        x = self.across_views(x, voxels, edges, voxels.pos / spacing)
+        if self.config.voxel_neighbors:
+            edges = voxels.edges(self.config.voxel_neighbors, self.config.mix_views)
+            spacing = offset.new_tensor(self.config.voxel_size)
+            x = self.across_views(x, voxels, edges, voxels.pos / spacing)
         along, across = offset.unbind(1)
         sine = across / (along.square() + across.square() + 1).sqrt()
         # The shared axis is the only one that means something between views, so it counts twice.

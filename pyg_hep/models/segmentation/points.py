@@ -1,6 +1,6 @@
 """The hits or voxels of all views as one table, so that views can share a layer call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch, HeteroData
 
+from pyg_hep import ops
 from pyg_hep.errors import InputError
 from pyg_hep.ops.backend import at_least_float32
 from pyg_hep.ops.checks import batch_or_zeros
@@ -68,7 +69,11 @@ class Points:
     @cached_property
     def sizes(self) -> list[int]:
         """Rows in each view."""
-        return self.view.bincount(minlength=len(self.views)).tolist()
+        return ops.segment_sum(torch.ones_like(self.view), self.view, len(self.views)).tolist()
+
+    def reduced(self, reduce: Callable[..., Tensor], rows: Tensor, index: Tensor) -> Tensor:
+        """Give each row an `ops.segment_` reduction over its `event` or its `group`."""
+        return reduce(rows, index, self.num_groups).index_select(0, index)
 
     @property
     def num_groups(self) -> int:

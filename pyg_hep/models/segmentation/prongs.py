@@ -1,5 +1,6 @@
 """Two ways to read a head's prong features: the paper's slots, and an embedding."""
 
+import torch
 from torch import Tensor
 
 from pyg_hep import losses, ops
@@ -19,10 +20,9 @@ class SlotProngs:
 
     def assign(self, features: Tensor, event: Tensor, num_events: int) -> Tensor:
         """The prong of each hit, counted from 0 in each event."""
-        slot = features.argmax(dim=1)
-        used = event.new_zeros(num_events, self.head_channels)
-        used[event, slot] = 1
-        return used.cumsum(dim=1)[event, slot] - 1
+        slot = event * self.head_channels + features.argmax(dim=1)
+        used = event.new_zeros(num_events * self.head_channels).scatter(0, slot, torch.ones_like(slot))
+        return used.view(num_events, -1).cumsum(dim=1).flatten()[slot] - 1
 
 
 class EmbeddedProngs:

@@ -79,13 +79,12 @@ class Segmenter(nn.Module):
         """Form prongs from raw output. A hit that is probably background is noise."""
         probability = at_least_float32(output.class_logits).softmax(dim=1)
         require_finite(probability, hits.event, "class probability")
-        signal = torch.ones_like(hits.event, dtype=torch.bool)
-        if NOISE_CLASS in self.classes:
-            signal = probability[:, self.classes.index(NOISE_CLASS)] <= 0.5
-        prong = torch.full_like(hits.event, NONE)
-        features = output.prong_features[signal]
-        prong[signal] = self.prongs.assign(features, hits.event[signal], hits.num_events)
-        return Segmentation(probability, prong)
+        features, event, prong = output.prong_features, hits.event, torch.full_like(hits.event, NONE)
+        if NOISE_CLASS not in self.classes:
+            return Segmentation(probability, self.prongs.assign(features, event, hits.num_events))
+        signal = (probability[:, self.classes.index(NOISE_CLASS)] <= 0.5).nonzero().squeeze(1)
+        found = self.prongs.assign(features[signal], event[signal], hits.num_events)
+        return Segmentation(probability, prong.scatter(0, signal, found))
 
     @torch.no_grad()
     def segment(self, data: HeteroData) -> Segmentation:

@@ -10,9 +10,9 @@ __all__ = ["cluster"]
 
 @kernel
 def cluster(
-    embedding: NDArray, score: NDArray, sizes: NDArray, radius: float, size_bonus: float
+    embedding: NDArray, score: NDArray, event: NDArray, radius: float, size_bonus: float
 ) -> NDArray:
-    """The cluster of each point. Points are sorted by event, and events have `sizes` points."""
+    """The cluster of each point. Points are sorted by `event`."""
     count, dims = embedding.shape
     found, free = np.zeros(count, np.int64), np.ones(count, np.bool_)
     least, distance = np.full(count, np.inf), np.empty(count)
@@ -25,8 +25,9 @@ def cluster(
         return squared
 
     stop = 0
-    for size in sizes:
-        start, stop, left, number = stop, stop + size, size, 0
+    while stop < count:
+        start, stop = stop, np.searchsorted(event, event[stop], side="right")
+        left, number = stop - start, 0
         while left:
             seed, near, taken = -1, 0, 0
             for point in range(start, stop):

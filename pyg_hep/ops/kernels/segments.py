@@ -14,10 +14,12 @@ __all__ = ["add_rows"]
 _MAX_LANES = 128
 
 
-def add_rows(rows: NDArray, index: NDArray, mean: bool, out: NDArray) -> None:
-    """Fill `out` with the sum, or the mean, of the rows of each index."""
+def add_rows(rows: NDArray, index: NDArray, count: int, mean: bool) -> NDArray:
+    """The sum, or the mean, of the rows of each index below `count`."""
+    out = np.empty((count, rows.shape[1]), rows.dtype)
     if rows.shape[1]:
         _add_kernel(min(rows.shape[1], _MAX_LANES))(rows, index, mean, out)
+    return out
 
 
 @cache

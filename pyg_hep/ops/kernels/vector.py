@@ -34,8 +34,12 @@ _FAST = ("reassoc", "contract", "nsz")
 
 
 class Vector(types.Type):
+    """Held as pieces, since LLVM takes a vector apart between blocks unless its width is 2 ** n."""
+
     def __init__(self, dtype: Any, width: int) -> None:
         self.dtype, self.width = dtype, width
+        whole = 8 if width % 16 else 16
+        self.pieces = [whole] * (width // whole) + [n for n in (4, 2, 1) if width & n]
         super().__init__(f"Vector({dtype}, {width})")
 
 
@@ -43,7 +47,27 @@ class Vector(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.width))
+        pieces = [ir.VectorType(element, width) for width in vector.pieces]
+        super().__init__(manager, vector, ir.LiteralStructType(pieces))
+
+
+def _pieces(builder: Any, value: Any) -> list[Any]:
+    return [builder.extract_value(value, n) for n in range(len(value.type.elements))]
+
+
+def _piece_by_piece(operation: Callable[..., Any]) -> Any:
+    """A code generator that calls `operation(builder, *arguments)` on each piece of the result."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        widths = signature.return_type.pieces
+        columns = [
+            _pieces(builder, value) if isinstance(kind, Vector) else [_broadcast(builder, value, width) for width in widths]
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+        results = [operation(builder, *row) for row in zip(*columns, strict=True)]
+        return cgutils.make_anonymous_struct(builder, results)
+
+    return generate
 
 
 def _broadcast(builder: Any, scalar: Any, width: int) -> Any:
@@ -53,14 +77,15 @@ def _broadcast(builder: Any, scalar: Any, width: int) -> Any:
     return builder.shuffle_vector(single, zeros, first_lane)
 
 
-def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, vector: Vector) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    index = arguments[1]
+def _pointers(context: Any, builder: Any, signature: Any, arguments: Any, vector: Vector) -> Any:
+    array, index = context.make_array(signature.args[0])(context, builder, arguments[0]), arguments[1]
     indices = [index] if isinstance(index.type, ir.IntType) else cgutils.unpack_tuple(builder, index)
     start = builder.bitcast(array.data, ir.IntType(8).as_pointer())
     for along, stride in zip(indices, cgutils.unpack_tuple(builder, array.strides), strict=False):
         start = builder.gep(start, [builder.mul(along, stride)])
-    return builder.bitcast(start, context.get_value_type(vector).as_pointer())
+    for piece in context.get_value_type(vector).elements:
+        yield builder.bitcast(start, piece.as_pointer())
+        start = builder.gep(start, [ir.IntType(64)(piece.count * vector.dtype.bitwidth // 8)])
 
 
 def _index_type(index: Any) -> Any:
@@ -68,12 +93,12 @@ def _index_type(index: Any) -> Any:
     return types.UniTuple(types.intp, len(index)) if is_tuple else types.intp
 
 
-def _reduce(builder: Any, name: str, vector: Vector, *arguments: Any, flags: Any) -> Any:
-    real = arguments[-1].type.element
+def _reduce(builder: Any, name: str, dtype: Any, *arguments: Any, flags: Any) -> Any:
+    vector = arguments[-1].type
     function = cgutils.get_or_insert_function(
         builder.module,
-        ir.FunctionType(real, [argument.type for argument in arguments]),
-        f"llvm.vector.reduce.{name}.v{vector.width}f{vector.dtype.bitwidth}",
+        ir.FunctionType(vector.element, [argument.type for argument in arguments]),
+        f"llvm.vector.reduce.{name}.v{vector.count}f{dtype.bitwidth}",
     )
     return builder.call(function, arguments, fastmath=flags)
 
@@ -81,11 +106,8 @@ def _reduce(builder: Any, name: str, vector: Vector, *arguments: Any, flags: Any
 @intrinsic(prefer_literal=True)
 def full(_typing: Any, scalar: Any, width: Any) -> Any:
     """`width` copies of `scalar`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _broadcast(builder, arguments[0], width.literal_value)
-
-    return Vector(types.unliteral(scalar), width.literal_value)(scalar, width), generate
+    vector = Vector(types.unliteral(scalar), width.literal_value)
+    return vector(scalar, width), _piece_by_piece(lambda _builder, copies, _width: copies)
 
 
 @intrinsic(prefer_literal=True)
@@ -94,7 +116,8 @@ def load(_typing: Any, array: Any, index: Any, width: Any) -> Any:
     vector = Vector(array.dtype, width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, arguments, vector), align=1)
+        pointers = _pointers(context, builder, signature, arguments, vector)
+        return cgutils.make_anonymous_struct(builder, [builder.load(p, align=1) for p in pointers])
 
     return vector(array, _index_type(index), width), generate
 
@@ -104,37 +127,33 @@ def store(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _pointer(context, builder, signature, arguments, vector)
-        builder.store(arguments[2], pointer, align=1)
+        pointers = _pointers(context, builder, signature, arguments, vector)
+        for piece, pointer in zip(_pieces(builder, arguments[2]), pointers, strict=True):
+            builder.store(piece, pointer, align=1)
         return context.get_dummy_value()
 
     return types.none(array, _index_type(index), vector), generate
 
 
-def _lane_by_lane(operation: Callable[[Any, Any, Any], Any]) -> Any:
-    def function(_typing: Any, left: Any, right: Any) -> Any:
-        return left(left, left), lambda _, builder, __, arguments: operation(builder, *arguments)
-
-    return intrinsic(function)
+def _binary(operation: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _typing, a, b: (a(a, a), _piece_by_piece(operation)))
 
 
 def _choice(comparison: str) -> Any:
-    def function(_typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.select(builder.fcmp_ordered(comparison, *arguments[:2]), *arguments[2:])
-
-        return left(left, left, left, left), generate
-
-    return intrinsic(function)
+    """`(a, b, then, otherwise)` gives `then` in the lanes where `a` and `b` compare so."""
+    generate = _piece_by_piece(
+        lambda builder, a, b, *rest: builder.select(builder.fcmp_ordered(comparison, a, b), *rest)
+    )
+    return intrinsic(lambda _typing, a, b, then, otherwise: (a(a, a, a, a), generate))
 
 
 # These round after each step, exactly as torch does.
-add = _lane_by_lane(lambda builder, a, b: builder.fadd(a, b))
-subtract = _lane_by_lane(lambda builder, a, b: builder.fsub(a, b))
-multiply = _lane_by_lane(lambda builder, a, b: builder.fmul(a, b))
-divide = _lane_by_lane(lambda builder, a, b: builder.fdiv(a, b))
-smaller = _lane_by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-larger = _lane_by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+add = _binary(lambda builder, a, b: builder.fadd(a, b))
+subtract = _binary(lambda builder, a, b: builder.fsub(a, b))
+multiply = _binary(lambda builder, a, b: builder.fmul(a, b))
+divide = _binary(lambda builder, a, b: builder.fdiv(a, b))
+smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+larger = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 where_less, where_equal = _choice("<"), _choice("==")
 
 
@@ -142,12 +161,10 @@ where_less, where_equal = _choice("<"), _choice("==")
 def add_scaled(_typing: Any, total: Any, scale: Any, vector: Any) -> Any:
     """`total + scale * vector`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        scales = _broadcast(builder, arguments[1], vector.width)
-        product = builder.fmul(scales, arguments[2], flags=_FAST)
-        return builder.fadd(arguments[0], product, flags=_FAST)
+    def operation(builder: Any, total: Any, scale: Any, vector: Any) -> Any:
+        return builder.fadd(total, builder.fmul(scale, vector, flags=_FAST), flags=_FAST)
 
-    return vector(vector, vector.dtype, vector), generate
+    return vector(vector, vector.dtype, vector), _piece_by_piece(operation)
 
 
 @intrinsic
@@ -155,18 +172,25 @@ def dot(_typing: Any, left: Any, right: Any) -> Any:
     """`left @ right`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(*arguments, flags=_FAST)
-        return _reduce(builder, "fadd", left, product.type.element(-0.0), product, flags=_FAST)
+        sums: dict[int, Any] = {}
+        for a, b in zip(*(_pieces(builder, vector) for vector in arguments), strict=True):
+            product, width = builder.fmul(a, b, flags=_FAST), a.type.count
+            sums[width] = builder.fadd(sums[width], product, flags=_FAST) if width in sums else product
+        total = context.get_constant(left.dtype, -0.0)
+        for piece in sums.values():
+            total = _reduce(builder, "fadd", left.dtype, total, piece, flags=_FAST)
+        return total
 
     return left.dtype(left, left), generate
 
 
 @intrinsic
 def least(_typing: Any, vector: Any) -> Any:
-    """The smallest lane. None may be NaN."""
+    """The smallest lane of a vector in one piece. None may be NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _reduce(builder, "fmin", vector, arguments[0], flags=("nnan", "nsz"))
+        (piece,) = _pieces(builder, arguments[0])
+        return _reduce(builder, "fmin", vector.dtype, piece, flags=("nnan", "nsz"))
 
     return vector.dtype(vector), generate
 
@@ -175,13 +199,13 @@ def least(_typing: Any, vector: Any) -> Any:
 def sort_keys(_typing: Any, values: Any, shift: Any, offset: Any) -> Any:
     """The float32 bits of `values`, shifted left and added to `offset`, seen as float64."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        single, bits, wide, double = (
-            ir.VectorType(element, values.width)
-            for element in (ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.DoubleType())
+    def operation(builder: Any, values: Any, shift: Any, offset: Any) -> Any:
+        single, bits, double = (
+            ir.VectorType(element, values.type.count)
+            for element in (ir.FloatType(), ir.IntType(32), ir.DoubleType())
         )
-        rounded = builder.bitcast(builder.fptrunc(arguments[0], single), bits)
-        by, plus = (_broadcast(builder, scalar, values.width) for scalar in arguments[1:])
-        return builder.bitcast(builder.add(builder.shl(builder.zext(rounded, wide), by), plus), double)
+        wide = builder.zext(builder.bitcast(builder.fptrunc(values, single), bits), shift.type)
+        return builder.bitcast(builder.add(builder.shl(wide, shift), offset), double)
 
-    return Vector(types.float64, values.width)(values, types.int64, types.int64), generate
+    keys = Vector(types.float64, values.width)
+    return keys(values, types.int64, types.int64), _piece_by_piece(operation)
