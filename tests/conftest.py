@@ -25,3 +25,8 @@ def _seeded():
 def backend(request):
     with ops.plain_torch() if request.param == "definition" else nullcontext():
         yield request.param
+
+
+@pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
+def device(request):
+    return request.param

@@ -11,8 +11,10 @@ import pytest
 import torch
 
 import pyg_hep
+from pyg_hep import nn, ops
 from pyg_hep.geometry import EPIC
 from pyg_hep.models import GeneratorConfig, Segmenter, SegmenterConfig, ShowerGenerator
+from pyg_hep.transforms import view_edges
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -25,10 +27,53 @@ SEGMENTERS = {
 }
 _FIRST_STAGE = {"first_stage_width": 16, "first_stage_layers": 1}
 GENERATORS = {
+    "showers": {"cell_by_cell": {"width": 16, "summed_channels": 4}},
     "fpcd": {"layered": {"width": 16, "blocks": 1, "layer_width": 16}, "steps": 3, "churn": 0.5},
     "fpcd-paper": {"point_cloud": {"width": 16, "blocks": 1, **_FIRST_STAGE}, "steps": 3},
     "caloscore": {"caloscore": {"widths": [4, 8], "blocks": 1, **_FIRST_STAGE}, "steps": 2},
 }
+
+
+CONVS = "ViewAttentionConv", "InterViewAttention", "SetAttentionConv"
+LAYERS = *CONVS, "VoxelPool", "VoxelUnpool", "DeepSetsScoreNet", "SegmentationHead", "DiffusionHead"
+
+
+def tensors_in(nested):
+    return [leaf for leaf in torch.utils._pytree.tree_leaves(nested) if torch.is_tensor(leaf)]
+
+
+def layer_and_inputs(name, nodes=12, width=6, device="cpu", dtype=torch.float32):
+    """A layer with no weight at zero, and its arguments. `layer.floats` are those with gradients."""
+
+    def floats(*shape):
+        return torch.randn(shape, dtype=dtype).to(device).requires_grad_()
+
+    x, pos, batch = floats(nodes, 6), floats(nodes, 2), torch.randint(3, (nodes,)).to(device)
+    views = {"u": pos, "v": floats(nodes, 2)}
+    attention = {"heads": 2, "pos_dim": 2}
+    layer, inputs = {
+        "ViewAttentionConv": lambda: (
+            nn.ViewAttentionConv(width, 4, edge_dim=3, root_weight=False, **attention),
+            (x, ops.knn_graph(pos, 3), floats(3 * nodes, 3), None, pos),
+        ),
+        "InterViewAttention": lambda: (
+            nn.InterViewAttention(width, 4, "u v".split(), root_weight=False, **attention),
+            ({"u": x, "v": floats(nodes, 6)}, view_edges(views, 3), views),
+        ),
+        "SetAttentionConv": lambda: (nn.SetAttentionConv(width, 4, **attention), (x, batch, pos)),
+        "VoxelPool": lambda: (nn.VoxelPool(2.0), (x, pos, batch)),
+        "VoxelUnpool": lambda: (nn.VoxelUnpool(), (floats(3, 4), batch, x)),
+        "DeepSetsScoreNet": lambda: (
+            nn.DeepSetsScoreNet(6, 2, width=8, blocks=1, heads=2),
+            (x, floats(3), floats(3, 2), batch),
+        ),
+        "SegmentationHead": lambda: (nn.SegmentationHead(6, 3, 4), (x,)),
+        "DiffusionHead": lambda: (nn.DiffusionHead(6, 3), (x,)),
+    }[name]()
+    for parameter in layer.parameters() if width > 0 else ():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    layer.floats = [tensor for tensor in tensors_in(inputs) if tensor.requires_grad]
+    return layer.to(device, dtype), inputs
 
 
 def small_segmenter(name):

@@ -2,10 +2,12 @@
 
 from pyg_hep.ops.attention import attention_messages, neighbor_attention
 from pyg_hep.ops.backend import plain_torch
+from pyg_hep.ops.choice import choose, summed_terms
 from pyg_hep.ops.cluster import cluster_embeddings
 from pyg_hep.ops.free_cells import snap_to_free_cells
 from pyg_hep.ops.neighbors import knn, knn_graph
 from pyg_hep.ops.position import local_image, relative_position, relative_position_channels
+from pyg_hep.ops.replay import replay_reads
 from pyg_hep.ops.segments import segment_max, segment_mean, segment_softmax, segment_sum
 from pyg_hep.ops.sets import SetLayout, set_attention, set_pairs
 from pyg_hep.ops.voxel import VoxelAssignment, assign_voxels
@@ -15,6 +17,7 @@ __all__ = [
     "VoxelAssignment",
     "assign_voxels",
     "attention_messages",
+    "choose",
     "cluster_embeddings",
     "knn",
     "knn_graph",
@@ -23,6 +26,7 @@ __all__ = [
     "plain_torch",
     "relative_position",
     "relative_position_channels",
+    "replay_reads",
     "segment_max",
     "segment_mean",
     "segment_softmax",
@@ -30,4 +34,5 @@ __all__ = [
     "set_attention",
     "set_pairs",
     "snap_to_free_cells",
+    "summed_terms",
 ]

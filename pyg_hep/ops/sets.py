@@ -133,7 +133,8 @@ def _untraced(query: Tensor, key: Tensor, value: Tensor, batch: Tensor, source_b
 
 
 def _untraced_backward(grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
-    pull_back = torch.func.vjp(lambda *rows: _untraced(*rows, *saved[3:]), *saved[:3])[1]
+    layout = SetLayout.from_batch(*saved[3:])
+    pull_back = torch.func.vjp(lambda *rows: set_attention(*rows, layout), *saved[:3])[1]
     return [gradient.contiguous() for gradient in pull_back(grad)]
 
 

@@ -47,9 +47,11 @@ class Task(lightning.LightningModule, ABC):
         """Weight decay applies to hidden matrices only, and so does Muon."""
         hidden: list[Tensor] = []
         others: list[Tensor] = []
-        for name, parameter in self.model.named_parameters():
-            wide = parameter.dim() >= 2 and min(parameter.shape[:2]) >= _MIN_MUON_SIDE
-            (hidden if wide and not name.endswith("output.weight") else others).append(parameter)
+        for name, module in self.model.named_modules():
+            inner = not (name.endswith("output") or isinstance(module, torch.nn.Embedding))
+            for parameter in module.parameters(recurse=False):
+                wide = parameter.dim() >= 2 and min(parameter.shape[:2]) >= _MIN_MUON_SIDE
+                (hidden if wide and inner else others).append(parameter)
         muon = {"orthogonal": True, "lr": self.config.muon_rate}
         groups = [
             {"params": hidden, **(muon if self.config.optimizer == "muon" else {})},

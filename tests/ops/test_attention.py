@@ -29,9 +29,10 @@ def test_the_paper_s_equation_by_hand(backend):
 
 @pytest.mark.parametrize("features", [0, 3])
 @pytest.mark.parametrize(("threads", "edges"), [(1, 0), (1, 150), (2, 300_000)])
-def test_kernel_equals_definition_in_value_and_gradient(features, threads, edges):
+def test_kernel_equals_definition_in_value_and_gradient(features, threads, edges, device):
     torch.set_num_threads(threads)
     edge_index, tensors = random_problem(30 + edges // 8, 20 + edges // 8, edges, features)
+    edge_index, tensors = edge_index.to(device), [tensor.to(device) for tensor in tensors]
     out, weight = attend(edge_index, *tensors), torch.randn_like(tensors[0])
     with ops.plain_torch():
         expected = attend(edge_index, *tensors)

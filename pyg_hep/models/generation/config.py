@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from pyg_hep.settings import Settings, require_multiple
 
-__all__ = ["CaloScoreConfig", "GeneratorConfig", "LayeredConfig", "PointCloudConfig"]
+__all__ = ["CaloScoreConfig", "CellByCellConfig", "GeneratorConfig", "LayeredConfig", "PointCloudConfig"]
 
 
 class _SetConfig(Settings):
@@ -41,6 +41,16 @@ class PointCloudConfig(_SetConfig):
     first_stage_layers: PositiveInt = 5
 
 
+class CellByCellConfig(Settings):
+    """One cell after another, each by four categorical draws."""
+
+    width: PositiveInt = 128
+    summed_channels: PositiveInt = 24
+    energy_bins: PositiveInt = 64
+    fold: bool = True
+    """Take the grid's mirror symmetries to hold for showers too. A magnetic field breaks them."""
+
+
 class CaloScoreConfig(Settings):
     """The paper's image model: layer energies, then a 3D U-Net on voxels."""
 
@@ -53,8 +63,9 @@ class CaloScoreConfig(Settings):
 
 
 class GeneratorConfig(Settings):
-    """One design (`layered`, `point_cloud` or `caloscore`), and how it is sampled."""
+    """One design, and how a diffusion design is sampled."""
 
+    cell_by_cell: CellByCellConfig | None = None
     layered: LayeredConfig | None = None
     point_cloud: PointCloudConfig | None = None
     caloscore: CaloScoreConfig | None = None
@@ -64,7 +75,7 @@ class GeneratorConfig(Settings):
 
     @model_validator(mode="after")
     def _check_design(self) -> Self:
-        self.require_one_of("layered", "point_cloud", "caloscore")
+        self.require_one_of("cell_by_cell", "layered", "point_cloud", "caloscore")
         if self.churn and self.sampler == "ddim":
             raise ValueError("churn needs the second-order sampler")
         return self

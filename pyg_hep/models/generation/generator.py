@@ -1,4 +1,4 @@
-"""The one shower generator, of which `fpcd`, `fpcd-paper` and `caloscore` are configs."""
+"""The one shower generator, of which `showers`, `fpcd`, `fpcd-paper` and `caloscore` are configs."""
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from pyg_hep.errors import InputError
 from pyg_hep.geometry import Grid
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.models.generation.caloscore import CaloScore
+from pyg_hep.models.generation.cell_by_cell import CellByCell
 from pyg_hep.models.generation.config import GeneratorConfig
 from pyg_hep.models.generation.layered import Layered
 from pyg_hep.models.generation.particle_range import ParticleRange
@@ -122,7 +123,9 @@ class ShowerGenerator(nn.Module):
         return {name: values.expand(max(lengths)).clone() for name, values in given.items()}
 
 
-def _design(config: GeneratorConfig, grid: Grid) -> Layered | PointCloud | CaloScore:
+def _design(config: GeneratorConfig, grid: Grid) -> CellByCell | Layered | PointCloud | CaloScore:
+    if config.cell_by_cell is not None:
+        return CellByCell(config.cell_by_cell, grid)
     if config.layered is not None:
         return Layered(config.layered, grid, ParticleRange.CHANNELS)
     if config.point_cloud is not None:

@@ -31,6 +31,10 @@ class Sampling:
         seeds = (np.random.SeedSequence(seed, spawn_key=(number,)) for number in numbers)
         self._streams = [np.random.default_rng(sequence) for sequence in seeds]
 
+    def constant(self, number: Tensor) -> int:
+        """A model's stored limit, as the size of something."""
+        return int(number)
+
     def uniform(self, *shape: int) -> Tensor:
         """Numbers in [0, 1), (showers, *shape)."""
         return self._draw(np.random.Generator.random, shape, None)
