@@ -99,7 +99,12 @@ def repeat_while(
 ) -> tuple[Tensor, ...]:
     """A loop that an exported graph can hold. `step` returns new tensors of the same shapes."""
     if torch.compiler.is_exporting():
-        return torch.while_loop(going, step, state)
+
+        def fresh(*old: Tensor) -> tuple[Tensor, ...]:  # a traced loop allows no aliases
+            return tuple(tensor.clone() for tensor in step(*old))
+
+        state = tuple(tensor.clone() for tensor in state)
+        return torch.while_loop(lambda *now: going(*now).clone(), fresh, state)
     while going(*state):
         state = step(*state)
     return state

@@ -10,21 +10,26 @@ __all__ = ["choose", "summed_terms"]
 
 
 def choose(logits: Tensor, uniform: Tensor) -> Tensor:
-    """One class a row of `logits` (N, classes), as (N, 1), from numbers (N, 1) in [0, 1).
+    """One class a row of `logits` (N, classes), as (N,), from numbers (N, 1) in [0, 1).
 
     It inverts the cumulative distribution, so a class with no probability is never drawn.
     """
     if use_kernel(logits):
         return _choose_op(logits, uniform)
     cumulative = logits.softmax(dim=1).cumsum(dim=1)
-    return (cumulative <= uniform * kernels.BELOW_ONE).sum(dim=1, keepdim=True)
+    return (cumulative <= uniform * kernels.BELOW_ONE).sum(dim=1)
 
 
-def summed_terms(terms: Tensor, chosen: Tensor) -> Tensor:
-    """Logits (N, classes) that each add up some `terms` (N, T), as `chosen` (N, S, classes) says."""
+def summed_terms(terms: Tensor, direct: Tensor, codes: Tensor, meaning: Tensor) -> Tensor:
+    """Logits (N, classes) that each add up some of their row's `terms` (N, T).
+
+    A class takes the term that `direct` (N, classes) names, and `meaning[code]` for each of its
+    `codes` (N, S * classes), which come in S runs.
+    """
     if use_kernel(terms) and not terms.requires_grad:
-        return _sum_op(terms, chosen)
-    return terms.gather(1, chosen.flatten(1)).view_as(chosen).sum(dim=1)
+        return _sum_op(terms, direct, codes, meaning)
+    chosen = terms.gather(1, torch.cat([direct, meaning.take(codes.long())], dim=1))
+    return chosen.view(-1, 1 + codes.size(1) // direct.size(1), direct.size(1)).sum(dim=1)
 
 
 def _choose(logits: Tensor, uniform: Tensor) -> Tensor:
@@ -34,11 +39,11 @@ def _choose(logits: Tensor, uniform: Tensor) -> Tensor:
     return torch.from_numpy(kernels.choose(as_array(logits.softmax(dim=1)), as_array(uniform)))
 
 
-def _sum(terms: Tensor, chosen: Tensor) -> Tensor:
-    if len(terms) != len(chosen):
-        raise ValueError(f"expected {len(terms)} rows of choices, got {len(chosen)}")
-    return torch.from_numpy(kernels.sum_terms(as_array(terms), as_array(chosen)))
+def _sum(terms: Tensor, direct: Tensor, codes: Tensor, meaning: Tensor) -> Tensor:
+    if not len(terms) == len(direct) == len(codes) or codes.size(1) % direct.size(1):
+        raise ValueError("expected a row of choices, and whole runs of codes, for each row of terms")
+    return torch.from_numpy(kernels.sum_terms(*map(as_array, (terms, direct, codes, meaning))))
 
 
-_choose_op = kernel_op("choose", _choose, lambda _, uniform: torch.empty_like(uniform, dtype=torch.long))
-_sum_op = kernel_op("summed_terms", _sum, lambda terms, chosen: terms.new_empty(chosen[:, 0].shape))
+_choose_op = kernel_op("choose", _choose, lambda _, uniform: uniform[:, 0].long())
+_sum_op = kernel_op("summed_terms", _sum, lambda terms, direct, *_: terms.new_empty(direct.shape))

@@ -5,12 +5,15 @@ smaller first coordinate wins, then the smaller second, and so on; only identica
 ordered by index. So the graph does not depend on the back end, the batch or the order of the hits.
 """
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, use_kernel
+from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, repeat_while, use_kernel
 from pyg_hep.ops.checks import all_finite, batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import neighbors as kernels
 
@@ -18,6 +21,8 @@ __all__ = ["knn", "knn_graph"]
 
 # The definition compares this many pairs at a time, which keeps its memory linear in points.
 _PAIRS_PER_CHUNK = {"cpu": 1 << 21, "cuda": 1 << 24}
+_EXPORTED_ROWS = 256
+_FAR = 1e41  # more than any float32
 # A GPU compares all pairs of an event. Past this many points the host's tree is faster, and so it
 # is for so few that the GPU would only be starting kernels.
 _LARGE_EVENT, _FEW_QUERIES = 2_000, 5_000
@@ -99,51 +104,70 @@ def _nearest(
 def _definition(
     x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, dims: int, loop: bool | None
 ) -> Tensor:
-    traced = torch.compiler.is_compiling()
-    if not traced and (x.size(0) == 0 or y.size(0) == 0):
-        return batch_x.new_empty(2, 0)
+    """Each query is compared with a window of the points, sorted by event and coordinates."""
     x, y, order = x.detach(), y.detach(), torch.arange(x.size(0), device=x.device)
     for key in (*reversed(x.unbind(1)), batch_x):
-        order = order[key[order].argsort(stable=True)]
-    start, count = _event_ranges(batch_x[order], batch_y)
-    degree = (count - int(loop is False)).clamp(max=k)
-    sizes = torch.stack([count.max(), degree.sum(), all_finite(x) & all_finite(y)])
-    largest, edges, finite = sizes.tolist()
-    if not traced and not finite:
-        _refuse(x, y, batch_x, batch_y)
-    if not traced and largest > _LARGE_EVENT and kernels_allowed():
-        return _search_op(x, y, batch_x, batch_y, k, dims, loop)
-    slot, points = torch.arange(largest + k, device=x.device), x[order].unbind(1)
-    # A float32 leaves room in a float64 for a candidate's rank by coordinates, which breaks ties.
+        order = _at(order, _at(key, order).argsort(stable=True))
+    event, queries = _at(batch_x, order), torch.arange(y.size(0), device=x.device)
+    start, window = None, x.size(0)  # ONNX has no binary search, so there the window is everything
+    if not torch.compiler.is_exporting():
+        if x.size(0) == 0 or y.size(0) == 0:
+            return batch_x.new_empty(2, 0)
+        start = torch.searchsorted(event, batch_y := batch_y.contiguous())
+        count = torch.searchsorted(event, batch_y, right=True) - start
+        edges = (count - int(loop is False)).clamp(max=k).sum()
+        window, edges, finite = torch.stack([count.max(), edges, all_finite(x) & all_finite(y)]).tolist()
+        if not torch.compiler.is_compiling():
+            if not finite:
+                _refuse(x, y, batch_x, batch_y)
+            if window > _LARGE_EVENT and kernels_allowed():
+                return _search_op(x, y, batch_x, batch_y, k, dims, loop)
+    # A window may run past the last point, into padding that belongs to no event.
+    slot, spare = torch.arange(window + k, device=x.device), (0, window + k)
+    points = [pad(_at(x[:, axis], order), spare) for axis in range(dims)]
+    events, numbers = pad(event.double(), spare, value=torch.inf), pad(order, spare)
+    # A float32 leaves room in a float64 for a candidate's rank, which breaks ties.
     tie_break = 1 + slot.double() * 2.0**-50
 
     def nearest(query: Tensor) -> Tensor:
-        rank = (start[query, None] + slot).clamp(max=x.size(0) - 1)
-        gaps = (points[axis][rank] - y[query, axis, None] for axis in range(dims))
-        distance: Any = sum(gap * gap for gap in gaps)
-        key = distance.float().double().clamp(1e-60, 1e39) * tie_break
+        """Each query's k points, with -1 for none. ONNX's runtimes are slow with masks."""
+        rank = slot[None] if start is None else start[query, None] + slot
+        own = y.index_select(0, query)
+        gaps = [_at(along, rank) - own[:, axis, None] for axis, along in enumerate(points)]
+        distance = reduce(torch.add, [gap * gap for gap in gaps])
+        key = distance.float().double().clamp(1e-60, _FAR / 100) * tie_break
         if loop is not None:
-            key = key.masked_fill(order[rank] == query[:, None], 0.0 if loop else torch.inf)
-        key = key.masked_fill(slot >= count[query, None], torch.inf)
-        return order[rank.gather(1, key.topk(k, largest=False).indices)]
+            other = (_at(numbers.double(), rank) - query[:, None].double()).abs().clamp(max=1)
+            key = key * other if loop else key + (1 - other) * _FAR
+        key = key + (_at(events, rank) - _at(batch_y, query)[:, None].double()).abs() * _FAR
+        key, place = key.topk(k, largest=False)
+        return _at(numbers, place + rank[:, :1]).masked_fill(key >= _FAR, -1)
 
-    queries = torch.arange(y.size(0), device=x.device)
-    if traced:
-        found = nearest(queries)
-    else:
-        rows = max(_PAIRS_PER_CHUNK["cpu" if x.is_cpu else "cuda"] // len(slot), 1)
-        found = torch.cat([nearest(chunk) for chunk in queries.split(rows)])
-    kept = torch.arange(k, device=x.device) < degree[:, None]
-    query, place = (kept.nonzero() if traced else kept.nonzero_static(size=edges)).unbind(1)
-    return torch.stack([query, found[query, place]][:: 1 if loop is None else -1])
+    found = _in_chunks(nearest, queries, window + k, k)
+    kept = found >= 0
+    query, place = (kept.nonzero() if start is None else kept.nonzero_static(size=edges)).unbind(1)
+    return torch.stack([query, _at(found, query * k + place)][:: 1 if loop is None else -1])
 
 
-def _event_ranges(sorted_event: Tensor, event: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each `event` starts in `sorted_event`, and how often it is there."""
-    if torch.compiler.is_exporting():  # ONNX has no binary search
-        return (sorted_event < event[:, None]).sum(1), (sorted_event == event[:, None]).sum(1)
-    start = torch.searchsorted(sorted_event, event := event.contiguous())
-    return start, torch.searchsorted(sorted_event, event, right=True) - start
+def _at(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, in the form that exports to the fastest operator."""
+    return table.index_select(0, index.flatten()).view_as(index)
+
+
+def _in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, pairs: int, k: int) -> Tensor:
+    """`function(rows)`, of shape (N, k), without holding `pairs` numbers for every row at once."""
+    if not torch.compiler.is_compiling():
+        size = max(_PAIRS_PER_CHUNK["cpu" if rows.is_cpu else "cuda"] // pairs, 1)
+        return torch.cat([function(chunk) for chunk in rows.split(size)])
+    if not torch.compiler.is_exporting():
+        return function(rows)
+
+    def step(chunk: Tensor, found: Tensor) -> tuple[Tensor, ...]:
+        own = chunk.minimum(rows[-1])
+        return chunk + _EXPORTED_ROWS, found.scatter(0, own[:, None].expand(-1, k), function(own))
+
+    start = torch.arange(torch.sym_min(rows.size(0), _EXPORTED_ROWS)), rows.new_zeros(rows.size(0), k)
+    return repeat_while(lambda chunk, _: chunk[0] <= rows[-1], step, *start)[1]
 
 
 def _refuse(x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor) -> None:

@@ -15,7 +15,7 @@ def segment_sum(rows: Tensor, index: Tensor, count: int) -> Tensor:
     """The sum of the `rows` (N, ...) that have each `index` (N,) below `count`."""
     if _suits_kernel(rows):
         return _sum_op(rows, index, count, False)
-    return rows.new_zeros(count, *rows.shape[1:]).scatter_add(0, _spread(index, rows), rows)
+    return rows.new_zeros(count, *rows.shape[1:]).index_add(0, index, rows)
 
 
 def segment_mean(rows: Tensor, index: Tensor, count: int) -> Tensor:

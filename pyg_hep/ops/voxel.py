@@ -58,7 +58,9 @@ def _definition(pos: Tensor, sides: list[float], batch: Tensor) -> tuple[Tensor,
     key, order = key.sort()
     rank = torch.cat([key[:1] * 0, (key[1:] != key[:-1]).long()]).cumsum(0)
     count: Any = ((rank.max() + 1) * (span < kernels.KEY_LIMIT)).item()
-    if not torch.compiler.is_compiling() and not count:
+    if torch.compiler.is_exporting():
+        torch._check(count > 0)
+    elif not torch.compiler.is_compiling() and not count:
         _refuse(pos, sides, batch)
     voxel = torch.zeros_like(rank).scatter(0, order, rank)
     return voxel, batch.new_zeros(count).scatter(0, voxel, batch)

@@ -8,7 +8,7 @@ from pyg_hep import ops
 def test_even_numbers_give_each_class_its_probability(backend):
     probability, uniform = torch.tensor([0, 0.1, 0, 0.6, 0.3, 0]), (torch.arange(1000) + 0.5) / 1000
     drawn = ops.choose(probability.log().expand(1000, -1), uniform.unsqueeze(1))
-    assert drawn[:, 0].bincount(minlength=6).tolist() == [0, 100, 0, 600, 300, 0]
+    assert drawn.bincount(minlength=6).tolist() == [0, 100, 0, 600, 300, 0]
 
 
 def test_the_extreme_numbers_never_draw_an_impossible_class(backend):
@@ -20,8 +20,9 @@ def test_the_extreme_numbers_never_draw_an_impossible_class(backend):
 
 
 def test_summed_terms_by_hand(backend):
-    terms, chosen = torch.tensor([[1.0, 10, 100]]), torch.tensor([[[0, 1, 2, 2], [0, 0, 1, 2]]])
-    assert_close(ops.summed_terms(terms, chosen), torch.tensor([[2.0, 11, 110, 200]]))
+    terms, direct = torch.tensor([[1.0, 10, 100]]), torch.tensor([[0, 2]])
+    codes, meaning = torch.tensor([[3, 0, 1, 1]]), torch.tensor([2, 1, 0, 0])
+    assert_close(ops.summed_terms(terms, direct, codes, meaning), torch.tensor([[12.0, 210]]))
 
 
 def test_replayed_reads_equal_a_dictionary_s(backend, device):

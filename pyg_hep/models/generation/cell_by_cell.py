@@ -8,7 +8,7 @@ There is no recurrent network. The past enters as `Marks`, and as running sums
 be had for all cells at once, so training is one pass of a perceptron over every cell.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +16,10 @@ from torch.nn.functional import cross_entropy
 
 from pyg_hep import ops
 from pyg_hep.geometry import Grid
-from pyg_hep.models.generation.cell_network import DECAYS, CellNetwork, rows_of
+from pyg_hep.models.generation.cell_network import DECAYS, CellNetwork
 from pyg_hep.models.generation.config import CellByCellConfig
 from pyg_hep.models.generation.folding import Fold
+from pyg_hep.models.generation.marks import MARGIN
 from pyg_hep.models.generation.sampling import Sampling
 from pyg_hep.models.generation.showers import Cells, Particles
 from pyg_hep.ops.backend import repeat_while
@@ -38,8 +39,25 @@ class _Line(NamedTuple):
     features: Tensor
     pos: Tensor
     """Where it crosses, in cells."""
-    cell: Tensor
-    """The nearest cell of the grid: x, y, and its place in a table."""
+    x: Tensor
+    y: Tensor
+    """The nearest cell of the grid."""
+    place: Tensor
+    """That cell's place in a table of marks, as a column."""
+
+    def at(self, row: Tensor) -> "_Line":
+        return _Line(*(table.index_select(0, row) for table in self))
+
+
+class _State(NamedTuple):
+    """The showers that go on, after their last cell."""
+
+    shower: Tensor
+    layer: Tensor
+    features: Tensor
+    sums: Tensor
+    description: Tensor
+    energy_bin: Tensor
 
 
 class CellByCell(nn.Module):
@@ -78,40 +96,41 @@ class CellByCell(nn.Module):
     def losses(self, particles: Particles, condition: Tensor, cells: Cells) -> dict[str, Tensor]:
         """Nats a cell: `totals` for the layers and the end, and `cells` for place and energy."""
         network, marks, showers = self.network, self.network.marks, len(condition)
-        fold, line = self._line(particles, condition)
+        bins, (fold, line) = self.config.energy_bins, self._line(particles, condition)
         order = cells.energy.argsort(descending=True, stable=True)
         row = cells.shower * len(self.left) + cells.cell[:, 2] + 1
         row, by_row = row[order].sort(stable=True)
         shower, cell, energy = (column[order[by_row]] for column in cells)
-        layer, (x, y) = cell[:, 2:] + 1, fold.cells(cell[:, :2], shower).split(1, dim=1)
-        log_energy = (energy / self.grid.threshold).log().clamp(min=0).unsqueeze(1)
-        level = (log_energy.sqrt() / self.max_level).clamp(max=0.9999)
-        energy_bin = (level * self.config.energy_bins).long()
+        layer, cell = cell[:, 2] + 1, fold.cells(cell[:, :2], shower) + MARGIN
+        log_energy = (energy / self.grid.threshold).log().clamp(min=0)
+        energy_bin = (log_energy.sqrt() / self.max_level * bins).long().clamp(max=bins - 1)
 
         # The states are those after each cell, and then those in which each shower starts.
-        number = torch.arange(len(shower), device=shower.device)
+        number, start = torch.arange(len(row), device=row.device), row.new_zeros(showers)
         first = (shower != shower.roll(1)) | (number == 0)
-        before, start = (len(shower) + shower).where(first, number - 1), shower.new_zeros(showers, 1)
-        state_layer = torch.cat([layer, start])
+        before, state_layer = (len(row) + shower).where(first, number - 1), torch.cat([layer, start])
         advance = layer - state_layer[before] + 1
-        ceiling = torch.cat([energy_bin, start])[before].where(advance == 1, self.config.energy_bins)
+        ceiling = torch.cat([energy_bin, start])[before].where(advance == 1, bins)
 
+        (x, y), clock, here = cell.unbind(1), marks.clock(layer), line.at(row)
         places = marks.places(x, y)
-        own = places[:, :1]
-        earlier = ops.replay_reads(own, own, marks.marks(layer, level, 0 * x)[:, :1], shower, marks.size)
-        written = marks.marks(layer, level, marks.codes(earlier, layer))
-
-        def read(wanted: Tensor) -> Tensor:
-            return ops.replay_reads(wanted.expand(len(shower), -1), places, written, shower, marks.size)
-
-        line_x, line_y, line_place = line.cell[row].split(1, dim=1)
-        patch = marks.codes(read(line_place + marks.patch), layer)
-        columns = network.candidates(read(marks.columns), layer, line_x)
-        column = network.candidates(read(x * marks.stride + marks.cells), layer, line_y)
-        x_site = columns.sites.gather(1, x)
-        place = network.chosen_place(x_site, column, y)
-        miss = torch.cat([x, y], dim=1) - line.pos[row]
-        description, added = network.described(place, energy_bin, log_energy, miss)
+        provisional = marks.marks(clock, energy_bin, 0 * clock)[:, :1]
+        earlier = ops.replay_reads(places[:, :1], places[:, :1], provisional, shower, marks.size)
+        written = marks.marks(clock, energy_bin, marks.codes(earlier, clock))
+        whole_row = torch.arange(marks.width, device=row.device)
+        wanted = [
+            here.place + marks.patch,
+            (marks.column_row * marks.width + whole_row).expand(len(row), -1),
+            x.unsqueeze(1) * marks.width + whole_row,
+        ]
+        patch, columns, column = (
+            ops.replay_reads(own, places, written, shower, marks.size) for own in wanted
+        )
+        xs = network.candidates(columns, clock, network.x_sites, here.x)
+        ys = network.candidates(column, clock, network.y_sites, here.y)
+        x_site = xs.sites.gather(1, cell[:, :1])
+        place = network.chosen_place(x_site, ys, cell[:, 1:])
+        description, added = network.described(place, energy_bin, log_energy.unsqueeze(1), cell - here.pos)
 
         state_row = torch.cat([row, torch.arange(showers, device=row.device) * len(self.left)])
         sums, last = (
@@ -119,79 +138,87 @@ class CellByCell(nn.Module):
             for rows in (self._running_sums(added, row, showers), description)
         )
         hidden, logits = network.layer_logits(sums, last, line.features[state_row], state_layer)
-        going_on = torch.zeros_like(state_row).scatter(0, before, advance[:, 0])
-        hidden, x_logits = network.x_logits(hidden.index_select(0, before), advance, line.features[row], patch, columns)
-        hidden, y_logits = network.y_logits(hidden, x_site, column)
+        going_on = torch.zeros_like(state_row).scatter(0, before, advance)
+        hidden, x_logits = network.x_logits(hidden.index_select(0, before), advance, here.features, marks.codes(patch, clock), xs)
+        hidden, y_logits = network.y_logits(hidden, x_site, ys)
         energy_logits = network.energy_logits(hidden, place, ceiling)
         draws = (x_logits, x), (y_logits, y), (energy_logits, energy_bin)
         nats = {
             "totals": cross_entropy(logits, going_on, reduction="sum"),
-            "cells": sum(cross_entropy(l, drawn[:, 0], reduction="sum") for l, drawn in draws),
+            "cells": sum(cross_entropy(*pair, reduction="sum") for pair in draws),
         }
         return {stage: total / (showers * self.mean_hits) for stage, total in nats.items()}
 
     def sample(self, particles: Particles, condition: Tensor, sampling: Sampling) -> Cells:
         """Draw until every shower has ended."""
-        network, marks, (fold, line) = self.network, self.network.marks, self._line(particles, condition)
-        showers, most, rows = condition.size(0), sampling.constant(self.max_hits), len(self.left)
+        network, (fold, line) = self.network, self._line(particles, condition)
+        showers, most = condition.size(0), sampling.constant(self.max_hits)
         uniform = sampling.uniform(most, _NUMBERS_PER_CELL).flatten(0, 1)
         # An exported loop may neither change a tensor in place nor drop the showers that ended.
         exporting = torch.compiler.is_exporting()
         put = Tensor.scatter if exporting else Tensor.scatter_
 
-        def step(
-            slot: Tensor, shower: Tensor, layer: Tensor, sums: Tensor, last: Tensor,
-            last_bin: Tensor, table: Tensor, found: Tensor, _going: Tensor,
-        ) -> tuple[Tensor, ...]:
-            u_layer, u_x, u_y, u_bin, u_within = rows_of(uniform, slot).split(1, dim=1)
-            first_row, first_place = shower * rows, shower * marks.size
+        def step(number: Tensor, _going: Tensor, table: Tensor, found: Tensor, *before: Tensor) -> Any:
+            shower = torch.zeros(1, dtype=torch.long) if exporting else before[0]
+            slot, state = shower * most + number, _State(shower, *before[1:])
+            state, going, cell, places, marks = self._next(state, line, table, uniform.index_select(0, slot))
+            table = put(table, 0, places.flatten(), marks.to(table.dtype).flatten())
+            found = put(found, 0, slot.unsqueeze(1).expand_as(cell), cell)
+            kept = state if exporting else (rows.index_select(0, on) for on in going.nonzero().T for rows in state)
+            return number + 1, going.any() & (number + 1 < most), table, found, *kept
 
-            def read(places: Tensor) -> Tensor:
-                return rows_of(table, places).view_as(places)
-
-            hidden, logits = network.layer_logits(sums, last, rows_of(line.features, first_row + layer), layer)
-            advance = ops.choose(logits, u_layer)
-            moved = (advance - 1).clamp(min=0)
-            layer = layer + moved
-            row = first_row + layer
-            line_x, line_y, line_place = rows_of(line.cell, row).split(1, dim=1)
-            patch = marks.codes(read(first_place + line_place + marks.patch), layer)
-            columns = network.candidates(read(first_place + marks.columns), layer, line_x)
-            hidden, logits = network.x_logits(hidden, advance, rows_of(line.features, row), patch, columns)
-            x = ops.choose(logits, u_x)
-            x_site = columns.sites.gather(1, x)
-            column = network.candidates(read(first_place + x * marks.stride + marks.cells), layer, line_y)
-            hidden, logits = network.y_logits(hidden, x_site, column)
-            y = ops.choose(logits, u_y)
-            place, ceiling = network.chosen_place(x_site, column, y), last_bin.where(advance == 1, self.config.energy_bins)
-            energy_bin = ops.choose(network.energy_logits(hidden, place, ceiling), u_bin)
-            level = (energy_bin + 0.9999 * u_within) / self.config.energy_bins
-            log_energy, cell = (level * self.max_level).square(), torch.cat([x, y], dim=1).to(level.dtype)
-            last, added = network.described(place, energy_bin, log_energy, cell - rows_of(line.pos, row))
-            left = rows_of(self.left, moved)
-            sums = torch.addcmul(added.unsqueeze(1), sums.view(-1, len(DECAYS), added.size(1)), left.unsqueeze(2)).flatten(1)
-            written = marks.marks(layer, level, place.code).to(table.dtype)
-            table = put(table, 0, (first_place + marks.places(x, y)).flatten(), written.flatten())
-            going = advance > 0
-            found = put(found, 0, slot.expand(-1, 4), torch.cat([cell, layer * going, log_energy], dim=1))
-            slot = slot + 1
-            going = going & (slot % most != 0)
-            state = slot, shower, layer, sums, last, energy_bin
-            if exporting:
-                return slot, shower.clone(), *state[2:], table, found, going
-            on = going[:, 0].nonzero()
-            return *(rows_of(column, on) for column in state), table, found, going
-
-        shower = torch.arange(showers, device=condition.device).unsqueeze(1)
-        widths = len(DECAYS) * network.summed, network.widths[1]
-        state = shower * most, shower, shower * 0, *(condition.new_zeros(showers, n) for n in widths), shower * 0
-        table = shower.new_zeros(showers * marks.size, dtype=torch.long if exporting else torch.int16)
-        found = condition.new_zeros(showers * most, 4)
-        found = repeat_while(lambda *state: state[-1].any(), step, *state, table, found, shower >= 0)[-2]
+        shower = torch.arange(showers, device=condition.device)
+        sums, description = (condition.new_zeros(showers, n) for n in (len(DECAYS) * network.summed, network.widths[1]))
+        state = _State(shower, 0 * shower, line.features[shower * len(self.left)], sums, description, 0 * shower)
+        table = shower.new_zeros(showers * network.marks.size, dtype=torch.long if exporting else torch.int16)
+        start = shower.new_zeros(()), shower.new_ones((), dtype=torch.bool), table, condition.new_zeros(showers * most, 4)
+        found = repeat_while(lambda _, going, *__: going, step, *start, *state)[3]
         slot = found[:, 2].nonzero().squeeze(1)
         shower, (cell, layer, log_energy) = slot // most, found[slot].split([2, 1, 1], dim=1)
-        cell = torch.cat([fold.undo(cell.long(), shower), layer.long() - 1], dim=1)
+        cell = torch.cat([fold.undo(cell.long() - MARGIN, shower), layer.long() - 1], dim=1)
         return Cells(shower, cell, self._within_budget(log_energy[:, 0], shower, particles))
+
+    def _next(self, state: _State, line: _Line, table: Tensor, uniform: Tensor) -> tuple[_State, Tensor, Tensor, Tensor, Tensor]:
+        """Draw a cell for each shower.
+
+        Returns:
+            The new state; whether each shower goes on; its cell as x, y, layer (0 if it ended) and
+            log energy; and the places in `table` that the cell marks, with those marks.
+        """
+        network, marks, bins = self.network, self.network.marks, self.config.energy_bins
+        u_layer, u_x, u_y, u_bin, u_within = uniform.split(1, dim=1)
+        rows, first_row = table.view(-1, marks.width), state.shower * (marks.column_row + 1)
+        first_place = (state.shower * marks.size).unsqueeze(1)
+
+        hidden, logits = network.layer_logits(state.sums, state.description, state.features, state.layer)
+        advance = ops.choose(logits, u_layer)
+        going, moved = advance > 0, (advance - 1).clamp(min=0)
+        layer = state.layer + moved
+        here, clock = line.at(state.shower * len(self.left) + layer), marks.clock(layer)
+
+        patch = marks.codes(table.take(first_place + marks.patch + here.place), clock)
+        xs = network.candidates(rows.index_select(0, first_row + marks.column_row), clock, network.x_sites, here.x)
+        hidden, logits = network.x_logits(hidden, advance, here.features, patch, xs)
+        x = ops.choose(logits, u_x)
+
+        x_site = xs.sites.gather(1, x_column := x.unsqueeze(1))
+        ys = network.candidates(rows.index_select(0, first_row + x), clock, network.y_sites, here.y)
+        hidden, logits = network.y_logits(hidden, x_site, ys)
+        y = ops.choose(logits, u_y)
+
+        place = network.chosen_place(x_site, ys, y_column := y.unsqueeze(1))
+        logits = network.energy_logits(hidden, place, state.energy_bin.where(advance == 1, bins))
+        energy_bin = ops.choose(logits, u_bin)
+        level = (energy_bin.unsqueeze(1) + u_within) * (self.max_level / bins)
+        log_energy = level * level
+
+        cell = torch.cat([x_column, y_column, (layer * going).unsqueeze(1)], dim=1).to(level.dtype)
+        description, added = network.described(place, energy_bin, log_energy, cell[:, :2] - here.pos)
+        left = self.left.unsqueeze(2).index_select(0, moved)
+        sums = (state.sums.unflatten(1, (len(DECAYS), -1)) * left + added.unsqueeze(1)).flatten(1)
+        state = _State(state.shower, layer, here.features, sums, description, energy_bin)
+        written = first_place + marks.places(x, y), marks.marks(clock, energy_bin, place.code)
+        return state, going, torch.cat([cell, log_energy], dim=1), *written
 
     def _within_budget(self, log_energy: Tensor, shower: Tensor, particles: Particles) -> Tensor:
         """Energies in GeV. A shower that would hold more than its particle is scaled down."""
@@ -227,6 +254,7 @@ class CellByCell(nn.Module):
             3 * (pos - cell).clamp(-2, 2),
             (2 * torch.pi * pos).cos(),
         ]
-        x, y = cell.long().split(1, dim=2)
-        cells = torch.cat([x, y, x * self.network.marks.stride + y], dim=2)
-        return fold, _Line(*(rows.flatten(0, 1) for rows in (torch.cat(features, dim=2), pos, cells)))
+        x, y = (cell.long() + MARGIN).unbind(2)
+        place = (x * self.network.marks.width + y).unsqueeze(2)
+        tables = torch.cat(features, dim=2), pos + MARGIN, x, y, place
+        return fold, _Line(*(table.flatten(0, 1).clone() for table in tables))

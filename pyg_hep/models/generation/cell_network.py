@@ -1,6 +1,6 @@
 """The network that gives the four distributions of a shower's next cell.
 
-Each stage adds to one hidden vector what the stage before it drew. Every index is a column, (N, 1).
+Each stage adds to one hidden vector what the stage before it drew.
 """
 
 from typing import NamedTuple
@@ -12,9 +12,9 @@ from pyg_hep import ops
 from pyg_hep.geometry import Grid
 from pyg_hep.models.generation.config import CellByCellConfig
 from pyg_hep.models.generation.lattice import Lattice
-from pyg_hep.models.generation.marks import CLASSES, CODES, PATCH_CHANNELS, TAKEN, Marks
+from pyg_hep.models.generation.marks import CLASSES, CODES, MARGIN, PATCH_CHANNELS, TAKEN, Marks
 
-__all__ = ["DECAYS", "PLACE_CHANNELS", "Candidates", "CellNetwork", "Place", "rows_of"]
+__all__ = ["DECAYS", "PLACE_CHANNELS", "Candidates", "CellNetwork", "Place"]
 
 DECAYS = (0.0, 0.5, 0.85, 1.0)
 """How much of each running sum is left after one layer."""
@@ -38,13 +38,8 @@ class Place(NamedTuple):
     description: Tensor
 
 
-def rows_of(table: Tensor, index: Tensor) -> Tensor:
-    """The row of `table` for each index of a column."""
-    return table.index_select(0, index.view(-1))
-
-
 class _Table(nn.Embedding):
-    """A learned row for each value of a column, added to a fixed one."""
+    """A learned row for each index, added to a fixed one."""
 
     fixed: Tensor
 
@@ -53,7 +48,7 @@ class _Table(nn.Embedding):
         self.register_buffer("fixed", fixed, persistent=False)
 
     def forward(self, index: Tensor) -> Tensor:
-        return rows_of(self.weight + self.fixed, index)
+        return (self.weight + self.fixed).index_select(0, index)
 
 
 class _Stage(nn.Module):
@@ -72,22 +67,30 @@ class _Stage(nn.Module):
 class CellNetwork(nn.Module):
     """Layers count from 1, and a shower starts in layer 0."""
 
-    sites: Tensor
-    taken: Tensor
+    x_sites: Tensor
+    y_sites: Tensor
+    x_mask: Tensor
+    y_mask: Tensor
     shifts: Tensor
 
     def __init__(self, config: CellByCellConfig, grid: Grid) -> None:
         super().__init__()
         (nx, ny, layers), width, bins = grid.shape, config.width, config.energy_bins
-        self.marks, self.summed = Marks(nx, ny), config.summed_channels
-        lattice, cell = Lattice(max(nx, ny) - 1), torch.arange(max(nx, ny))
-        sites, described = len(lattice.first), config.summed_channels + 8
-        # A cell's logit is a term for its offset from the line, and a term for each of its codes.
-        self.register_buffer("sites", CLASSES + lattice.site(cell - cell[:, None]), False)
-        self.register_buffer("taken", torch.zeros(CLASSES + sites), False)
-        self.taken[TAKEN] = _IMPOSSIBLE
-        offsets = -1.5 * ((lattice.first + lattice.last) / 2).square().log1p()
-        self.x_bias, self.y_bias = (nn.Parameter(torch.cat([torch.zeros(CLASSES), offsets])) for _ in "xy")
+        self.marks, self.summed = Marks(nx, ny, bins), config.summed_channels
+        lattice, cell = Lattice(self.marks.side), torch.arange(self.marks.side)
+        # A candidate's logit has a term for each of its codes' classes, and one for its site, which
+        # is its offset from the line. The last site is for the margin.
+        terms, described = CLASSES + len(lattice.first) + 1, config.summed_channels + 8
+        for axis, cells in ("x", nx), ("y", ny):
+            sites, mask = CLASSES + lattice.site(cell - cell[:, None]), torch.zeros(terms)
+            sites[:, :MARGIN] = sites[:, MARGIN + cells :] = terms - 1
+            mask[-1] = _IMPOSSIBLE
+            self.register_buffer(f"{axis}_sites", sites, persistent=False)
+            self.register_buffer(f"{axis}_mask", mask, persistent=False)
+        self.y_mask[TAKEN] = _IMPOSSIBLE
+        prior = -1.5 * ((lattice.first + lattice.last) / 2).square().log1p()
+        self.x_bias = nn.Parameter(nn.functional.pad(prior, (CLASSES, 1)))
+        self.y_bias = nn.Parameter(self.x_bias.detach().clone())
 
         def table(rows: int, channels: int = width) -> _Table:
             return _Table(torch.zeros(rows, channels), 0.2)
@@ -95,20 +98,20 @@ class CellNetwork(nn.Module):
         self.embed = nn.Linear(len(DECAYS) * self.summed + described + PLACE_CHANNELS, width)
         self.layer_stage, self.of_layer = _Stage(width, width, layers + 2), table(layers + 1)
         self.layer_bias = _Table(_layer_prior(layers))
-        self.x_stage = _Stage(width + PATCH_CHANNELS + PLACE_CHANNELS, width, CLASSES + sites)
+        self.x_stage = _Stage(width + PATCH_CHANNELS + PLACE_CHANNELS, width, terms)
         self.of_advance = table(layers + 2)
-        self.y_stage, self.of_x = _Stage(width, width, CLASSES + sites), table(CLASSES + sites)
+        self.y_stage, self.of_x = _Stage(width, width, terms), table(terms)
         self.energy_stage, self.of_ceiling = _Stage(width, width, bins), table(bins + 1)
         self.energy_bias = _Table(_IMPOSSIBLE * torch.ones(bins + 1, bins).triu(1))
         # What is known of the chosen place serves the energy stage, and then describes the cell.
         self.widths = [width, described]
-        self.of_place = table(CODES + 2 * (CLASSES + sites), width + described)
+        self.of_place = table(CODES + 2 * terms, width + described)
         self.of_energy, self.describe = table(bins, described), nn.Linear(3, described, bias=False)
         with torch.no_grad():  # the sums start as powers of the energy, from counts to totals
             self.describe.weight.mul_(0.3)[: self.summed, 0] = torch.linspace(0, 1, self.summed)
             self.of_place.weight[:, width : width + self.summed : 2] = 0
             self.of_energy.weight[:, : self.summed] = 0
-        self.register_buffer("shifts", torch.tensor([0, 0, CODES, CODES + CLASSES + sites]), False)
+        self.register_buffer("shifts", torch.tensor([0, 0, CODES, CODES + terms]), False)
 
     def layer_logits(self, sums: Tensor, last: Tensor, place: Tensor, layer: Tensor) -> tuple[Tensor, Tensor]:
         """Class 0 ends the shower, and class n advances n - 1 layers.
@@ -126,28 +129,26 @@ class CellNetwork(nn.Module):
         self, hidden: Tensor, advance: Tensor, place: Tensor, patch: Tensor, columns: Candidates
     ) -> tuple[Tensor, Tensor]:
         """`patch` holds the codes around the line, in the layer that `advance` led to."""
-        pixels = rows_of(self.marks.pixels, patch).view(-1, PATCH_CHANNELS)
+        pixels = nn.functional.embedding(patch.long(), self.marks.pixels).flatten(1)
         inputs = torch.cat([hidden, pixels, place], dim=1)
-        hidden, terms = self.x_stage(hidden, inputs, self.of_advance(advance), self.x_bias)
+        hidden, terms = self.x_stage(hidden, inputs, self.of_advance(advance), self.x_bias + self.x_mask)
         return hidden, self._weigh(terms, columns)
 
     def y_logits(self, hidden: Tensor, x_site: Tensor, cells: Candidates) -> tuple[Tensor, Tensor]:
         """`cells` are those of the chosen column."""
-        hidden, terms = self.y_stage(hidden, hidden, self.of_x(x_site), self.y_bias + self.taken)
+        hidden, terms = self.y_stage(hidden, hidden, self.of_x(x_site[:, 0]), self.y_bias + self.y_mask)
         return hidden, self._weigh(terms, cells)
 
-    def candidates(self, marks: Tensor, layer: Tensor, line: Tensor) -> Candidates:
-        """From the marks on and beside the places along one axis, and the line's cell on it."""
-        sites = rows_of(self.sites[:, : marks.size(1) // 2], line)
-        return Candidates(self.marks.codes(marks, layer, beside=True), sites)
+    def candidates(self, row: Tensor, clock: Tensor, sites: Tensor, line: Tensor) -> Candidates:
+        """From a row of marks, `x_sites` or `y_sites`, and the line's cell on that axis."""
+        return Candidates(self.marks.codes(row, clock, whole_row=True), sites.index_select(0, line))
 
     def chosen_place(self, x_site: Tensor, cells: Candidates, y: Tensor) -> Place:
-        """What is known of a cell before its energy."""
-        count = cells.sites.size(1)
-        codes = cells.codes.gather(1, y + torch.arange(0, 2 * count, count, device=y.device))
-        facts = torch.cat([codes, x_site, cells.sites.gather(1, y)], dim=1) + self.shifts
-        known = nn.functional.embedding(facts, self.of_place.weight).sum(dim=1)
-        return Place(codes[:, :1], *known.split(self.widths, dim=1))
+        """What is known of a cell before its energy. `x_site` and `y` are columns, (N, 1)."""
+        code, beside = cells.codes.gather(1, y), cells.codes.gather(1, y + self.marks.side)
+        facts = torch.cat([code.long(), beside.long(), x_site, cells.sites.gather(1, y)], dim=1)
+        known = nn.functional.embedding(facts + self.shifts, self.of_place.weight).sum(dim=1)
+        return Place(code, *known.split(self.widths, dim=1))
 
     def energy_logits(self, hidden: Tensor, place: Place, ceiling: Tensor) -> Tensor:
         """Bins over `ceiling` are impossible, since energies fall within a layer."""
@@ -161,9 +162,7 @@ class CellNetwork(nn.Module):
         return description, description[:, : self.summed].clamp(max=_LARGEST_EXPONENT).exp()
 
     def _weigh(self, terms: Tensor, candidates: Candidates) -> Tensor:
-        codes, sites = candidates
-        chosen = torch.cat([rows_of(self.marks.classes, codes).view_as(codes), sites], dim=1)
-        return ops.summed_terms(terms, chosen.view(-1, 3, sites.size(1)))
+        return ops.summed_terms(terms, candidates.sites, candidates.codes, self.marks.classes)
 
 
 def _layer_prior(layers: int) -> Tensor:

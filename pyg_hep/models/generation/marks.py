@@ -1,7 +1,8 @@
 """What a shower remembers of each place across the beam: the last cell that was hit there.
 
-A table has four parts. Two have a place for each (x, y): one is marked by a hit there, the other
-by a hit beside it. Two more have a place for each x, and do the same for whole columns.
+A table has a row for each x. Its first half has a place for each y, which a hit there marks. Its
+second half has another, which a hit beside it marks. A last row does the same for whole columns.
+A margin surrounds the grid, and x and y count from its edge.
 
 A mark is the hit's layer and its kind, which is its energy in eight steps and whether it carried
 on from the two layers before. Read in a later layer, a mark becomes a code: its age and its kind.
@@ -11,74 +12,71 @@ Nothing has to decay, so a cell costs the same on any grid.
 import torch
 from torch import Tensor, nn
 
-__all__ = ["CLASSES", "CODES", "PATCH_CHANNELS", "TAKEN", "Marks"]
+__all__ = ["CLASSES", "CODES", "MARGIN", "PATCH_CHANNELS", "TAKEN", "Marks"]
 
 _AGES, _STEPS = 11, 8
 _KINDS = 2 * _STEPS
-_RADIUS = 2
 
+MARGIN = 2
+"""A patch reaches this far."""
 CODES = 2 * _AGES * _KINDS
 """Those of hits beside a place come after those of hits on it."""
 CLASSES = 2 * 20
 """Codes are grouped into these, to weigh a candidate cell by."""
 TAKEN = slice(0, 4)
 """The classes of a cell that is hit in this very layer."""
-PATCH_CHANNELS = 3 * (2 * _RADIUS + 1) ** 2
+PATCH_CHANNELS = 3 * (2 * MARGIN + 1) ** 2
 
 
 class Marks(nn.Module):
-    """Where a table is read and written, and what its codes mean. It has no weights.
-
-    Places, layers and cells are all columns, (N, 1). Layers count from 1.
-    """
+    """Where a table is read and written, and what its codes mean. It has no weights."""
 
     patch: Tensor
-    columns: Tensor
-    cells: Tensor
-    written: Tensor
-    along_x: Tensor
-    along_y: Tensor
-    beside: Tensor
+    of_x: Tensor
+    of_y: Tensor
+    of_bin: Tensor
+    floors: Tensor
     classes: Tensor
     pixels: Tensor
 
-    def __init__(self, nx: int, ny: int) -> None:
+    def __init__(self, nx: int, ny: int, energy_bins: int) -> None:
         super().__init__()
-        self.stride = stride = ny + 2 * _RADIUS
-        plane, corner, half = (nx + 2 * _RADIUS) * stride, _RADIUS * (stride + 1), CODES // 2
-        column, next_column = 2 * plane + 1, 2 * plane + nx + 3
-        self.size = 2 * plane + 2 * (nx + 2)
-        near, x, y = torch.arange(-_RADIUS, _RADIUS + 1), torch.arange(nx), torch.arange(ny)
-        around = [plane + corner + step for step in (-1, 1, -stride, stride)]
+        self.side = side = max(nx, ny) + 2 * MARGIN
+        self.width, self.column_row = width, last = 2 * side, nx + 2 * MARGIN
+        self.size = (last + 1) * width
+        near, along = torch.arange(-MARGIN, MARGIN + 1), torch.arange(side).unsqueeze(1)
+        around, columns = [side + step for step in (-1, 1, -width, width)], [0, side - 1, side + 1]
+        first = torch.tensor([0, *around, *(last * width + place for place in columns)])
+        beside = torch.tensor([0, 1, 1, 1, 1, 0, 1, 1]) * (CODES // 2)
+        step = torch.arange(energy_bins).unsqueeze(1) * _STEPS // energy_bins
         tables = {
-            "patch": (corner + stride * near.unsqueeze(1) + near).flatten(),
-            "columns": torch.cat([column + x, next_column + x]),
-            "cells": torch.cat([corner + y, plane + corner + y]),
-            "written": torch.tensor([corner, *around, column, next_column - 1, next_column + 1]),
-            "along_x": torch.tensor([stride] * 5 + [1] * 3),
-            "along_y": torch.tensor([1] * 5 + [0] * 3),
-            "beside": torch.tensor([0, 1, 1, 1, 1, 0, 1, 1]) * half,
+            "patch": (width * near.unsqueeze(1) + near).flatten(),
+            "of_x": first + along * torch.tensor([width] * 5 + [1] * 3),
+            "of_y": along * torch.tensor([1] * 5 + [0] * 3),
+            "of_bin": (_AGES - 1) * _KINDS + 2 * step + beside,
+            "floors": (torch.arange(width) // side * (CODES // 2)).short(),
             **_meanings(),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
     def places(self, x: Tensor, y: Tensor) -> Tensor:
-        """The places that a hit marks, (N, 8). The first is its own."""
-        return x * self.along_x + y * self.along_y + self.written
+        """The places that hits (N,) mark, (N, 8). The first is a hit's own."""
+        return self.of_x.index_select(0, x) + self.of_y.index_select(0, y)
 
-    def marks(self, layer: Tensor, level: Tensor, own_code: Tensor) -> Tensor:
-        """What a hit writes there. `level` is its energy, from 0 to under 1."""
+    def clock(self, layer: Tensor) -> Tensor:
+        """What layers (N,) add to a mark that is written, and take from one that is read."""
+        return (layer * _KINDS).unsqueeze(1)
+
+    def marks(self, clock: Tensor, energy_bin: Tensor, own_code: Tensor) -> Tensor:
+        """What hits write to their places. `own_code` (N, 1) is what they found there."""
         carried_on = own_code >= (_AGES - 3) * _KINDS
-        kind = 2 * (level * _STEPS).long() + carried_on
-        return (layer * _KINDS + kind) + (self.beside + (_AGES - 1) * _KINDS)
+        return self.of_bin.index_select(0, energy_bin) + (clock + carried_on)
 
-    def codes(self, marks: Tensor, layer: Tensor, beside: bool = False) -> Tensor:
-        """The codes of marks that are read in `layer`. With `beside`, the second half are such."""
-        codes, count = marks - layer * _KINDS, marks.size(1)
-        if not beside:
-            return codes.clamp(min=0)
-        return codes.maximum(torch.arange(count, device=marks.device) * 2 // count * (CODES // 2))
+    def codes(self, marks: Tensor, clock: Tensor, whole_row: bool = False) -> Tensor:
+        """The codes of marks (N, K) that hits left on their own places, or of a whole row."""
+        codes = marks - clock.to(marks.dtype)
+        return codes.maximum(self.floors.to(marks.dtype)) if whole_row else codes.clamp(min=0)
 
 
 def _meanings() -> dict[str, Tensor]:

@@ -83,7 +83,7 @@ class Segmenter(nn.Module):
         if NOISE_CLASS not in self.classes:
             return Segmentation(probability, self.prongs.assign(features, event, hits.num_events))
         signal = (probability[:, self.classes.index(NOISE_CLASS)] <= 0.5).nonzero().squeeze(1)
-        found = self.prongs.assign(features[signal], event[signal], hits.num_events)
+        found = self.prongs.assign(features.index_select(0, signal), event[signal], hits.num_events)
         return Segmentation(probability, prong.scatter(0, signal, found))
 
     @torch.no_grad()

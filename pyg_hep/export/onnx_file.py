@@ -1,0 +1,60 @@
+"""Traces a model's plain-torch path, and writes it as ONNX."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from pyg_hep.errors import InputError
+from pyg_hep.export.generator import OneShower
+from pyg_hep.export.segmenter import OneEvent
+from pyg_hep.models import Model, Segmenter
+
+__all__ = ["to_onnx"]
+
+FORMAT_VERSION = 1
+OPSET = 20
+
+
+def to_onnx(model: Model, path: Path) -> None:
+    """Write `model`, with its weights, to one file."""
+    if not find_spec("onnxscript"):
+        raise InputError("exporting needs the onnx extra: pip install 'pyg_hep[onnx]'")
+    from pyg_hep.export.operators import TRANSLATIONS
+
+    model = copy.deepcopy(model).cpu().float().requires_grad_(False)
+    wrapper = (OneEvent(model) if isinstance(model, Segmenter) else OneShower(model)).eval()
+    example, varying = wrapper.example()
+    with _quiet():
+        traced = torch.export.export(wrapper, example, dynamic_shapes=varying, strict=False)
+        program = torch.onnx.export(
+            traced,
+            input_names=wrapper.inputs,
+            output_names=wrapper.outputs,
+            dynamic_shapes=varying,
+            opset_version=OPSET,
+            custom_translation_table=TRANSLATIONS,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.model.metadata_props.update(wrapper.metadata, format_version=str(FORMAT_VERSION))
+    program.save(path, external_data=False)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the exporter's advice, which a user cannot act on."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(previous)
