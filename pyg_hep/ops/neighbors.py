@@ -146,7 +146,7 @@ def _definition(
     found = _in_chunks(nearest, queries, window + k, k)
     kept = found >= 0
     query, place = (kept.nonzero() if start is None else kept.nonzero_static(size=edges)).unbind(1)
-    return torch.stack([query, _at(found, query * k + place)][:: 1 if loop is None else -1])
+    return torch.stack([query, _at(found.flatten(), query * k + place)][:: 1 if loop is None else -1])
 
 
 def _at(table: Tensor, index: Tensor) -> Tensor:
