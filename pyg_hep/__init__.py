@@ -16,16 +16,19 @@ if TYPE_CHECKING:
     from pyg_hep.workflows.description import info
     from pyg_hep.workflows.display import show
     from pyg_hep.workflows.evaluation import evaluate
+    from pyg_hep.workflows.exporting import export_onnx
     from pyg_hep.workflows.generation import generate
     from pyg_hep.workflows.prediction import predict
+    from pyg_hep.workflows.prongs import prong_graph
     from pyg_hep.workflows.simulation import simulate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "InputError",
     "diffusion",
     "evaluate",
+    "export_onnx",
     "generate",
     "geometry",
     "info",
@@ -35,6 +38,7 @@ __all__ = [
     "ops",
     "plot",
     "predict",
+    "prong_graph",
     "sample_path",
     "save_model",
     "show",
@@ -51,8 +55,10 @@ _MODULES = {
     "workflows.description": ("info",),
     "workflows.display": ("show",),
     "workflows.evaluation": ("evaluate",),
+    "workflows.exporting": ("export_onnx",),
     "workflows.generation": ("generate",),
     "workflows.prediction": ("predict",),
+    "workflows.prongs": ("prong_graph",),
     "workflows.simulation": ("simulate",),
 }
 

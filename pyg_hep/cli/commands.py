@@ -7,7 +7,7 @@ import pyg_hep
 from pyg_hep.cli.report import format_fields, format_scores, format_shower_scores
 from pyg_hep.errors import InputError
 
-__all__ = ["evaluate", "generate", "info", "predict", "show", "simulate", "train"]
+__all__ = ["evaluate", "export", "generate", "info", "predict", "show", "simulate", "train"]
 
 
 def info(options: Namespace) -> None:
@@ -68,6 +68,12 @@ def evaluate(options: Namespace) -> None:
     print((format_shower_scores if "generators" in scores else format_scores)(scores))
     if options.out is not None:
         print(f"\nwrote metrics.json and figures in {options.out}")
+
+
+def export(options: Namespace) -> None:
+    """Write a segmenter or a point-cloud generator as one ONNX file. It takes about a minute."""
+    pyg_hep.export_onnx(options.out, **_given(options, "model", "steps"))
+    print(f"wrote {options.out}")
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pyg_hep.cli import commands
 __all__ = ["build_parser"]
 
 _FILES = "one or more files, or a quoted glob pattern"
-_CONFIGS = "hpst, hpst-paper, gat (segmenters), fpcd, fpcd-paper, caloscore (generators)"
+_CONFIGS = "hpst, hpst-paper, gat (segmenters), showers, fpcd, fpcd-paper, caloscore (generators)"
 _MODEL = "a bundled name, a training folder or a .safetensors file"
 
 
@@ -26,7 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
     def command(run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         sub = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         sub.set_defaults(run=run)
-        if run is not commands.show:
+        if run not in (commands.show, commands.export):
             sub.add_argument("--quiet", action="store_true", help="show no progress bar")
         if run in (commands.train, commands.predict, commands.generate):
             threads = "CPU threads (default: all cores)"
@@ -54,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(commands.predict).add_argument
     add("files", nargs="+", metavar="FILE", help=_FILES)
-    add("--out", required=True, metavar="PRED.h5", help="the file to write, with a row a hit")
+    add("--out", required=True, metavar="PRED.h5", help="the file to write, with a row a hit and a row a prong")
     add("--model", help=f"{_MODEL} (default: nova-hpst)")
     add("--batch-size", type=_positive(int), metavar="N", help="events a batch (default: by size)")
 
@@ -66,6 +66,11 @@ def build_parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="the folder for metrics.json and the figures")
 
     _simulate_arguments(command(commands.simulate))
+
+    add = command(commands.export).add_argument
+    add("--out", required=True, metavar="MODEL.onnx", help="the file to write")
+    add("--model", help=f"{_MODEL} (default: nova-hpst)")
+    add("--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)")
     return parser
 
 
@@ -78,9 +83,9 @@ def _generate_arguments(parser: argparse.ArgumentParser) -> None:
     add("--phi", type=float, metavar="DEG", help="from the x axis (default: as in training)")
     add("--events", type=_positive(int), metavar="N", help="how many showers have --momentum")
     add("--out", required=True, metavar="GEN.h5", help="the file to write")
-    add("--model", help=f"{_MODEL} (default: epic-fpcd)")
+    add("--model", help=f"{_MODEL} (default: epic-showers)")
     add("--seed", type=int, metavar="N", help="the same seed gives the same showers (default: 0)")
-    add("--steps", type=_positive(int), metavar="N", help="diffusion steps (default: the model's)")
+    add("--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)")
 
 
 def _simulate_arguments(parser: argparse.ArgumentParser) -> None:

@@ -35,7 +35,17 @@ def format_shower_scores(scores: Mapping[str, Any]) -> str:
         aucs = [f"{r['auc']:.3f} +- {r['error']:.3f}" if r else "undefined" for r in results]
         distances = map(_text, row["voxel_emd"].values()) if "voxel_emd" in row else [""] * 3
         rows.append([name, _text(results[0]["showers"] if results[0] else 0), *aucs, *distances])
-    return _table(rows) + "\n\nAn AUC of 0.5 means that the classifier cannot tell them apart."
+    note = "An AUC of 0.5 means that the classifier cannot tell them apart."
+    return f"{_table(rows)}\n\n{note}\n\n{_response_table(scores)}"
+
+
+def _response_table(scores: Mapping[str, Any]) -> str:
+    bins = scores["geant4"]["response"]
+    rows = [["momentum in GeV", *(f"{b['low_gev']:.3g} to {b['high_gev']:.3g}" for b in bins)]]
+    for key, label in ("mean", "response"), ("resolution", "resolution"):
+        for name, sample in [("Geant4", scores["geant4"]), *scores["generators"].items()]:
+            rows.append([f"{label} of {name}", *(_text(row[key]) for row in sample["response"])])
+    return _table(rows)
 
 
 def _table(rows: list[list[str]]) -> str:

@@ -6,14 +6,18 @@ Each calls the velocity once a step, and never at t = 0.
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyg_hep.diffusion.schedule import denoised, perturb
+from pyg_hep.loops import for_each
 
 __all__ = ["Velocity", "ddim", "second_order", "uniform_times"]
 
-Velocity = Callable[[Tensor, float], Tensor]
+Velocity = Callable[[Tensor, Any], Tensor]
+"""Takes noisy data and its time, which is a float, or a tensor while a model is exported."""
 
 
 def uniform_times(steps: int) -> list[float]:
@@ -23,11 +27,12 @@ def uniform_times(steps: int) -> list[float]:
 
 def ddim(velocity: Velocity, noise: Tensor, times: Sequence[float]) -> Tensor:
     r"""Equation 3, of first order: :math:`x_s = \alpha_s \hat x + \sigma_s \hat\epsilon`."""
-    x = noise
-    for t, s in pairwise(times):
+
+    def step(t: Any, s: Any, x: Tensor) -> tuple[Tensor]:
         data, implied_noise = denoised(x, t, velocity(x, t))
-        x = perturb(data, s, implied_noise)[0]
-    return x
+        return (perturb(data, s, implied_noise)[0],)
+
+    return for_each([times[:-1], times[1:]], step, noise)[0]
 
 
 def second_order(
@@ -48,20 +53,23 @@ def second_order(
     """
     if churn and fresh_noise is None:
         raise ValueError("expected fresh_noise with churn")
-    x, previous = noise, None
-    for t, s in pairwise(times):
+    rows, fresh, zeros = [], [], torch.zeros_like(noise)
+    for before, (t, s) in zip([None, *times], pairwise(times), strict=False):
+        slope = 0.0 if before is None or s <= 0 else (_mean_time(t, s) - t) / (t - before)
+        kept = (_rho(t) / _rho(s)) ** churn if s > 0 else 1.0
+        rows.append((t, max(s, 0), slope, _rho(t), kept, math.sqrt(1 - kept**2)))
+        fresh.append(fresh_noise() if churn and fresh_noise is not None and s > 0 else zeros)
+    if not rows:
+        return noise
+
+    def step(t: Any, s: Any, slope: Any, rho: Any, kept: Any, added: Any, new: Tensor, x: Tensor, previous: Tensor) -> tuple[Tensor, Tensor]:
         data, implied_noise = denoised(x, t, velocity(x, t))
-        if s <= 0:
-            return data
-        change = 0 * data
-        if previous is not None:
-            change = (data - previous[1]) * ((_mean_time(t, s) - t) / (t - previous[0]))
-        implied_noise = implied_noise - _rho(t) * change
-        if churn and fresh_noise is not None:
-            kept = (_rho(t) / _rho(s)) ** churn
-            implied_noise = kept * implied_noise + math.sqrt(1 - kept**2) * fresh_noise()
-        x, previous = perturb(data + change, s, implied_noise)[0], (t, data)
-    return x
+        change = (data - previous) * slope
+        implied_noise = kept * (implied_noise - rho * change) + added * new
+        return perturb(data + change, s, implied_noise)[0], data
+
+    added_noise = torch.stack(fresh) if churn else noise.new_zeros(len(rows))
+    return for_each([*zip(*rows, strict=True), added_noise], step, noise, zeros)[0]
 
 
 def _rho(t: float) -> float:

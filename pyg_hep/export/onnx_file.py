@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -21,14 +22,14 @@ FORMAT_VERSION = 1
 OPSET = 20
 
 
-def to_onnx(model: Model, path: Path) -> None:
-    """Write `model`, with its weights, to one file."""
+def to_onnx(model: Model, path: Path, steps: int | None = None) -> None:
+    """Write `model`, with its weights, to one file. `steps` are for a diffusion model."""
     if not find_spec("onnxscript"):
         raise InputError("exporting needs the onnx extra: pip install 'pyg_hep[onnx]'")
     from pyg_hep.export.operators import TRANSLATIONS
 
     model = copy.deepcopy(model).cpu().float().requires_grad_(False)
-    wrapper = (OneEvent(model) if isinstance(model, Segmenter) else OneShower(model)).eval()
+    wrapper = (OneEvent(model) if isinstance(model, Segmenter) else OneShower(model, steps)).eval()
     example, varying = wrapper.example()
     with _quiet():
         traced = torch.export.export(wrapper, example, dynamic_shapes=varying, strict=False)
@@ -44,8 +45,19 @@ def to_onnx(model: Model, path: Path) -> None:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
+        if node.op_type == "Gather" and node.inputs[0] and node.inputs[0].name == "guard.zero":
+            node.name = wrapper.guard.message
+    _drop_unused_constants(program.model)
     program.model.metadata_props.update(wrapper.metadata, format_version=str(FORMAT_VERSION))
     program.save(path, external_data=False)
+
+
+def _drop_unused_constants(model: Any) -> None:
+    """The exporter leaves some in loops, and ONNX Runtime would warn of each."""
+    for graph in model.graphs():
+        for name, value in list(graph.initializers.items()):
+            if not (value.uses() or value.is_graph_output()):
+                del graph.initializers[name]
 
 
 @contextmanager

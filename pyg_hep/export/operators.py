@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from onnx import TensorProto
 from onnxscript import opset20 as op
 
 __all__ = ["TRANSLATIONS"]
 
 
 _WIDE_ROW = 32
+_INT32, _INT64, _BOOL = TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL
 
 
 def _integers(*values: int) -> Any:
@@ -56,7 +58,20 @@ def _attention(query: Any, key: Any, value: Any, mask: Any = None) -> Any:
     return op.MatMul(op.Softmax(logits, axis=-1), value)
 
 
+def _is_in(elements: Any, others: Any, assume_unique: bool = False, invert: bool = False) -> Any:
+    assert not invert
+    equal = op.Cast(op.Equal(op.Unsqueeze(elements, _integers(-1)), others), to=_INT32)
+    return op.Cast(op.ReduceMax(equal, _integers(-1), keepdims=0), to=_BOOL)
+
+
+def _bucketize(values: Any, edges: Any, out_int32: bool = False, right: bool = False) -> Any:
+    passed = (op.LessOrEqual if right else op.Less)(edges, op.Unsqueeze(values, _integers(-1)))
+    return op.ReduceSum(op.Cast(passed, to=_INT32 if out_int32 else _INT64), _integers(-1), keepdims=0)
+
+
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.bucketize.Tensor: _bucketize,
+    torch.ops.aten.isin.Tensor_Tensor: _is_in,
     torch.ops.aten.index_add.default: _index_add,
     torch.ops.aten.scaled_dot_product_attention.default: _attention,
     torch.ops.aten.sort.stable: _stable_sort,

@@ -6,10 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pyg_hep.export.guard import Guard
 from pyg_hep.models import Segmenter
 from pyg_hep.models.segmentation.points import Points
+from pyg_hep.ops.checks import all_finite
 
 __all__ = ["OneEvent"]
+
+MAX_HITS = 20_000
+"""Attention over voxels holds all their pairs at once."""
 
 # So far apart that no pooling merges them.
 _EXTRA_HITS = torch.tensor([[0.0, 0.0], [1e4, 1e4]])
@@ -27,6 +32,7 @@ class OneEvent(nn.Module):
     def __init__(self, model: Segmenter) -> None:
         super().__init__()
         self.model = model
+        self.guard = Guard(f"expected finite numbers, and at most {MAX_HITS} hits")
         self.inputs = [f"{view}_{name}" for view in model.views for name in ("pos", "x")]
         self.metadata = {"views": json.dumps(model.views), "classes": json.dumps(model.classes)}
 
@@ -43,8 +49,10 @@ class OneEvent(nn.Module):
             positions += [pos, _EXTRA_HITS]
             values += [x, torch.ones(2, 1)]
             groups += [torch.full((pos.size(0),), 2 * number), torch.full((2,), 2 * number + 1)]
-        hits = Points(torch.cat(positions), torch.cat(groups), self.model.views, 2)
-        output = self.model.head(self.model.backbone(torch.cat(values), hits))
+        pos, value, group = map(torch.cat, (positions, values, groups))
+        allowed = all_finite(torch.cat([pos, value], dim=1)) & ((1 - group % 2).sum() <= MAX_HITS)
+        hits = Points(self.guard(pos, allowed), group, self.model.views, 2)
+        output = self.model.head(self.model.backbone(value, hits))
         probability, prong = self.model.decide(output, hits)
         real = (hits.event == 0).nonzero().squeeze(1)
         return probability.index_select(0, real), prong.index_select(0, real)

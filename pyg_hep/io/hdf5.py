@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pyg_hep.errors import InputError
 
-__all__ = ["HDF5File", "HDF5Writer"]
+__all__ = ["HDF5File", "HDF5Writer", "extend"]
 
 _CHUNK_CACHE_BYTES, _CHUNK_NUMBERS = 8 << 20, 1 << 15
 # What h5py raises for damage, depending on where the library meets it.
@@ -163,13 +163,18 @@ class HDF5Writer:
         self._file.close()
 
     def extend(self, name: str, rows: NDArray) -> None:
-        """Add rows to a dataset. If they are wider than the earlier ones, those get zeros."""
-        shape = rows.shape[1:]
-        if name not in self._file:
-            chunks = (max(_CHUNK_NUMBERS // int(np.prod(shape)), 1), *shape)
-            growing = {"chunks": chunks, "maxshape": (None,) * rows.ndim}
-            self._file.create_dataset(name, (0, *shape), rows.dtype, compression="gzip", **growing)
-        dataset = self._file[name]
-        start = len(dataset)
-        dataset.resize((start + len(rows), *map(max, dataset.shape[1:], shape)))
-        dataset[(slice(start, None), *map(slice, shape))] = rows
+        """Add rows to a dataset."""
+        extend(self._file, name, rows)
+
+
+def extend(group: h5py.Group, name: str, rows: NDArray) -> None:
+    """Add rows to a compressed dataset. If they are wider than the earlier ones, those get zeros."""
+    shape = rows.shape[1:]
+    if name not in group:
+        chunks = (max(_CHUNK_NUMBERS // int(np.prod(shape)), 1), *shape)
+        growing = {"chunks": chunks, "maxshape": (None,) * rows.ndim}
+        group.create_dataset(name, (0, *shape), rows.dtype, compression="gzip", **growing)
+    dataset = group[name]
+    start = len(dataset)
+    dataset.resize((start + len(rows), *map(max, dataset.shape[1:], shape)))
+    dataset[(slice(start, None), *map(slice, shape))] = rows

@@ -1,6 +1,6 @@
-"""Prediction files: a row for each input hit, in the input's order."""
+"""Prediction files: a row for each input hit, in the input's order, and a row for each prong."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.hdf5 import HDF5File, extend
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.schema import NONE
@@ -23,8 +23,9 @@ _IDENTIFIERS = ("event_id", "file_id")
 class PredictionWriter:
     """Fills a file batch by batch. `write_predictions` makes one."""
 
-    def __init__(self, file: h5py.File, hits: int, classes: Sequence[str]) -> None:
-        self._row = 0
+    def __init__(self, file: h5py.File, hits: int, classes: Sequence[str], views: Sequence[str]) -> None:
+        self._row, self._prongs = 0, file.create_group("prongs")
+        self._prongs.attrs["views"] = list(views)
         file.attrs.update(format_version=FORMAT_VERSION, classes=list(classes))
         self._datasets = [
             file.create_dataset(PROBABILITY, (hits, len(classes)), np.float32),
@@ -38,15 +39,22 @@ class PredictionWriter:
             dataset[self._row : self._row + len(prong)] = rows
         self._row += len(prong)
 
+    def append_prongs(self, columns: HitColumns, table: Mapping[str, NDArray]) -> None:
+        """Add rows to the table of prongs. Its column `event` counts the events of `columns`."""
+        identifiers = {name: columns.events[name][table["event"]] for name in _IDENTIFIERS}
+        for name, rows in {**identifiers, **table}.items():
+            if name != "event":
+                extend(self._prongs, name, rows)
+
 
 @contextmanager
 def write_predictions(
-    path: Path, hits: int, classes: Sequence[str], sources: Sequence[Path]
+    path: Path, hits: int, classes: Sequence[str], views: Sequence[str], sources: Sequence[Path]
 ) -> Iterator[PredictionWriter]:
     """Create a file for `hits` rows. `file_id` will index `sources`."""
     with h5py.File(path, "w", locking=False) as file:
         file["files"] = np.array([bytes(source) for source in sources], dtype="S")
-        yield PredictionWriter(file, hits, classes)
+        yield PredictionWriter(file, hits, classes, views)
 
 
 class PredictionFile:

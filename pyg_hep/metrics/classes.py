@@ -11,14 +11,18 @@ __all__ = ["ClassScores"]
 _BINS = 1 << 18
 _MAX_LOG_ODDS = 745.0
 _LINEAR_RANGE = 6.0
+_CALIBRATION_BINS = 10
 
 
 class ClassScores:
-    """One-versus-rest AUC and the confusion matrix, over hits that have a true class."""
+    """One-versus-rest AUC, calibration and the confusion matrix, over hits that have a true class."""
 
     def __init__(self, num_classes: int) -> None:
         self.confusion = np.zeros((num_classes, num_classes), np.int64)
         """Hits by (true class, predicted class)."""
+        self.calibration = np.zeros((num_classes + 1, 3, _CALIBRATION_BINS))
+        """In bins of probability: hits, their summed probability, and how many are of the class.
+        The last row is for each hit's most probable class."""
         self._counts = np.zeros((num_classes, 2 * _BINS), np.int64)
 
     def update(self, label: NDArray, probability: NDArray) -> None:
@@ -26,6 +30,11 @@ class ClassScores:
         known = label != NONE
         label, probability = label[known], probability[known].T.astype(np.float64, order="C")
         np.add.at(self.confusion, (label, probability.argmax(axis=0)), 1)
+        shares, best = probability / probability.sum(axis=0), probability.argmax(axis=0)
+        claims = zip([*shares, shares.max(axis=0)], [*range(len(shares)), best], strict=True)
+        for sums, (share, claimed) in zip(self.calibration, claims, strict=True):
+            bins = np.minimum(share * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
+            sums += [np.bincount(bins, w, _CALIBRATION_BINS) for w in (None, share, label == claimed)]
         for number, counts in enumerate(self._counts):
             rest = np.delete(probability, number, axis=0).sum(axis=0)
             with np.errstate(divide="ignore"):
@@ -42,6 +51,12 @@ class ClassScores:
         ordered_pairs = (positive * (negative.cumsum(axis=1) - negative / 2)).sum(axis=1)
         with np.errstate(invalid="ignore"):
             return ordered_pairs / (positive.sum(axis=1) * negative.sum(axis=1))
+
+    def calibration_errors(self) -> NDArray:
+        """The mean gap between probability and frequency, for each class and for the best."""
+        hits, expected, found = self.calibration.transpose(1, 0, 2)
+        with np.errstate(invalid="ignore"):
+            return np.abs(expected - found).sum(axis=1) / hits.sum(axis=1)
 
     def weighted_auc(self) -> float:
         """The mean AUC of the classes that have one, weighted by their hits."""

@@ -44,18 +44,21 @@ class SegmentationScores:
     def summary(self) -> dict[str, Any]:
         """The headline, each class's scores and the confusion matrix, as plain values."""
         auc, (efficiency, purity) = self.classes.auc(), self.prongs.means()
+        errors = self.classes.calibration_errors()
         by_class = {
             name: {
                 "hits": int(self.classes.confusion[number].sum()),
                 "prongs": int(self.prongs.histograms[0, number].sum()),
                 "auc": _defined(auc[number]),
+                "calibration_error": _defined(errors[number]),
                 "efficiency": _defined(efficiency[number]),
                 "purity": _defined(purity[number]),
             }
             for number, name in enumerate(self.class_names)
         }
         confusion = self.classes.confusion.tolist()
-        return {**self.headline(), "classes": by_class, "confusion_matrix": confusion}
+        overall = {**self.headline(), "calibration_error": _defined(errors[-1])}
+        return {**overall, "classes": by_class, "confusion_matrix": confusion}
 
 
 def _defined(value: float) -> float | None:

@@ -1,5 +1,6 @@
 """Summaries of shower samples, and how far apart two of them are."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pyg_hep.metrics.two_sample import Auc, strong_auc, voxel_auc
 __all__ = ["Distributions", "ShowerSample"]
 
 MAX_CLASSIFIED = 10_000
+_MOMENTUM_BINS = 5
 _MAX_VOXEL_NUMBERS = 1 << 25
 
 
@@ -80,6 +82,7 @@ class ShowerSample:
     def __init__(self, grid: Grid, are_voxels: bool = False) -> None:
         self.grid, self.voxels = grid, Distributions(grid if are_voxels else grid.voxels())
         self.cells = None if are_voxels else Distributions(grid)
+        self._momentum: list[NDArray] = []
         self._images: list[NDArray] = []
         self._features: list[NDArray] = []
 
@@ -89,6 +92,7 @@ class ShowerSample:
         """Add showers: their particles, and the result of `Grid.read_out`."""
         count, coarse, seen = len(momentum), self.voxels.grid, self.voxels.showers
         voxels = shower, cell, energy
+        self._momentum.append(momentum)
         if self.cells is not None:
             self.cells.update(shower, cell, energy, count)
             voxels = coarse.read_out(shower, cell // CELLS_PER_VOXEL, energy)
@@ -109,7 +113,33 @@ class ShowerSample:
             strong = strong_auc(np.concatenate(self._features), np.concatenate(other._features))
         voxel = voxel_auc(np.concatenate(self._images), np.concatenate(other._images))
         distances = {"voxel_emd": self.voxels.distances(other.voxels), "cell_emd": cells}
-        return {"showers": other.voxels.showers, **_classifiers(voxel, strong), **distances}
+        return {"showers": other.voxels.showers, **_classifiers(voxel, strong), **distances, "response": other.response(self.momentum_edges())}
+
+    def momentum_edges(self) -> NDArray:
+        """Five bins of equal width in the logarithm, or one if all momenta are the same."""
+        momentum = np.concatenate(self._momentum).astype(np.float64)
+        low, high = momentum.min(), momentum.max()
+        return np.geomspace(low, high, _MOMENTUM_BINS + 1 if high > low else 2)
+
+    def response(self, edges: NDArray) -> list[dict[str, Any]]:
+        """In each bin of momentum: the mean of energy over momentum, and its relative spread.
+
+        The errors are standard errors. A bin with under two showers has neither figure.
+        """
+        momentum = np.concatenate(self._momentum)
+        ratio, rows = (self.cells or self.voxels).energy / momentum, []
+        for low, high in pairwise(edges):
+            own = ratio[(momentum >= low) & ((momentum < high) | (high == edges[-1]) & (momentum <= high))]
+            row: dict[str, Any] = {"low_gev": float(low), "high_gev": float(high), "showers": len(own)}
+            row |= dict.fromkeys(("mean", "mean_error", "resolution", "resolution_error"))
+            if len(own) > 1 and (spread := own.std()) > 0:
+                miss = (own - own.mean()) / spread
+                resolution, root = spread / own.mean(), len(own) ** 0.5
+                influence = (miss**2 - 1) / 2 - resolution * miss  # the delta method
+                row |= {"mean": own.mean(), "mean_error": spread / root, "resolution": resolution}
+                row["resolution_error"] = resolution * influence.std() / root
+            rows.append({name: float(v) if isinstance(v, np.floating) else v for name, v in row.items()})
+        return rows
 
     def compare_halves(self, most: int) -> dict[str, Any]:
         """The classifiers on up to `most` even and odd showers: the best that a model can do."""
@@ -118,7 +148,8 @@ class ShowerSample:
             features = np.concatenate(self._features)[: 2 * most]
             strong = strong_auc(features[::2], features[1::2])
         voxel = voxel_auc(images[::2], images[1::2])
-        return {"showers": self.voxels.showers, **_classifiers(voxel, strong)}
+        response = self.response(self.momentum_edges())
+        return {"showers": self.voxels.showers, **_classifiers(voxel, strong), "response": response}
 
 
 def _classifiers(voxel: Auc | None, strong: Auc | None) -> dict[str, Any]:

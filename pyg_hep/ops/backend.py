@@ -17,7 +17,6 @@ __all__ = [
     "kernel_op",
     "kernels_allowed",
     "plain_torch",
-    "repeat_while",
     "use_kernel",
     "use_triton",
 ]
@@ -92,22 +91,6 @@ def kernel_op(
         return function(*inputs)
 
     return call
-
-
-def repeat_while(
-    going: Callable[..., Tensor], step: Callable[..., tuple[Tensor, ...]], *state: Tensor
-) -> tuple[Tensor, ...]:
-    """A loop that an exported graph can hold. `step` returns new tensors of the same shapes."""
-    if torch.compiler.is_exporting():
-
-        def fresh(*old: Tensor) -> tuple[Tensor, ...]:  # a traced loop allows no aliases
-            return tuple(tensor.clone() for tensor in step(*old))
-
-        state = tuple(tensor.clone() for tensor in state)
-        return torch.while_loop(lambda *now: going(*now).clone(), fresh, state)
-    while going(*state):
-        state = step(*state)
-    return state
 
 
 def as_array(tensor: Tensor) -> NDArray:

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, repeat_while
+from pyg_hep.loops import repeat_while
+from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed
 from pyg_hep.ops.checks import batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import cluster as kernels
 from pyg_hep.ops.segments import segment_max, segment_sum

@@ -1,8 +1,11 @@
 """Rounds points to a grid so that no two share a cell."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from pyg_hep.loops import repeat_while
 from pyg_hep.ops.checks import require_finite
 
 __all__ = ["snap_to_free_cells"]
@@ -23,27 +26,32 @@ def snap_to_free_cells(pos: Tensor, group: Tensor, shape: tuple[int, int]) -> Te
         Cell indices, (N, 2).
     """
     require_finite(pos, group, "position")
-    if len(group) and int(group.unique(return_counts=True)[1].max()) > shape[0] * shape[1]:
-        raise ValueError(f"a group has more points than its {shape[0]} x {shape[1]} cells")
-    last = group.new_tensor(shape) - 1
-    pos = pos.clamp(min=0).minimum(last)
+    last, plane = group.new_tensor(shape) - 1, shape[0] * shape[1]
+    if not torch.compiler.is_exporting():
+        _, group, sizes = group.unique(return_inverse=True, return_counts=True)
+        if bool((sizes > plane).any()):
+            raise ValueError(f"a group has more points than its {shape[0]} x {shape[1]} cells")
+    pos = pos.clamp(min=0).minimum(last.to(pos.dtype))
     home = pos.round().long()
-    cell, taken = home.clone(), group[:0]
-    waiting, radius = torch.arange(len(pos), device=pos.device), 0
-    while len(waiting):
-        steps = torch.arange(-radius, radius + 1, device=pos.device)
-        options = (home[waiting, None] + torch.cartesian_prod(steps, steps)).clamp(min=0)
-        options = options.minimum(last)
-        keys = (group[waiting, None] * shape[0] + options[..., 0]) * shape[1] + options[..., 1]
-        distance = (options - pos[waiting, None]).square().sum(dim=2)
+
+    def place_some(taken: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+        """`taken` is each point's `group * plane + x * shape[1] + y`, or -1 while it waits."""
+        waiting = (taken < 0).nonzero().squeeze(1)
+        side: Any = (2 * radius + 1).item()
+        torch._check(side > 0)
+        torch._check(waiting.size(0) > 0)
+        square = torch.arange(side * side, device=pos.device)
+        steps = torch.stack([square // (2 * radius + 1), square % (2 * radius + 1)], dim=1) - radius
+        options = (home[waiting].unsqueeze(1) + steps).clamp(min=0).minimum(last)
+        keys = group[waiting].unsqueeze(1) * plane + options[..., 0] * shape[1] + options[..., 1]
+        distance = (options - pos[waiting].unsqueeze(1)).square().sum(dim=2)
         distance, choice = distance.masked_fill(torch.isin(keys, taken), torch.inf).min(dim=1)
-        hopeful = distance.isfinite().nonzero().squeeze(1)
-        wanted, order = keys[hopeful, choice[hopeful]].sort(stable=True)
-        first = wanted.diff(prepend=wanted[:1] - 1) != 0
-        won = hopeful[order[first]]
-        cell[waiting[won]] = options[won, choice[won]]
-        taken = torch.cat([taken, wanted[first]])
-        waiting = waiting[torch.ones_like(waiting, dtype=torch.bool).index_fill(0, won, False)]
+        wanted = keys.gather(1, choice.unsqueeze(1)).squeeze(1).masked_fill(distance == torch.inf, -1)
+        wanted, order = wanted.sort(stable=True)
+        won = wanted.masked_fill(wanted == torch.cat([wanted[:1] - 1, wanted[:-1]]), -1)
         # Widening only when nobody can move keeps each group's result its own.
-        radius += len(won) == 0 or radius == 0
-    return cell
+        return taken.scatter(0, waiting[order], won), radius + ((won.max() < 0) | (radius == 0)).long()
+
+    start = torch.full_like(group, -1), group.new_zeros(())
+    taken = repeat_while(lambda taken, _: (taken < 0).sum() > 0, place_some, *start)[0] % plane
+    return torch.stack([taken // shape[1], taken % shape[1]], dim=1)

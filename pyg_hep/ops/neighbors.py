@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, repeat_while, use_kernel
+from pyg_hep.loops import repeat_while
+from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, use_kernel
 from pyg_hep.ops.checks import all_finite, batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import neighbors as kernels
 

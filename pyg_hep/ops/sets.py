@@ -50,6 +50,7 @@ def set_attention(query: Tensor, key: Tensor, value: Tensor, layout: SetLayout |
     Without a `layout`, all nodes are one set. A target with no source gets zeros.
     """
     if layout is not None and torch.compiler.is_exporting():
+        torch._check(query.size(0) > 0)
         return _attend(query[None], key[None], value[None], layout.batch[:, None] == layout.source_batch)
     if layout is not None and torch.compiler.is_compiling():
         return _untraced_op(query, key, value, layout.batch, layout.source_batch)

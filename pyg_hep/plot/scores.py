@@ -7,7 +7,9 @@ from pyg_hep.metrics import SegmentationScores
 from pyg_hep.plot.style import class_color, literal
 from pyg_hep.schema import NOISE_CLASS
 
-__all__ = ["plot_confusion", "plot_efficiency_purity"]
+__all__ = ["plot_calibration", "plot_confusion", "plot_efficiency_purity"]
+
+_LEAST_HITS = 20
 
 
 def plot_confusion(scores: SegmentationScores) -> Figure:
@@ -25,6 +27,23 @@ def plot_confusion(scores: SegmentationScores) -> Figure:
     ax.set_yticks(range(len(names)), names)
     ax.set(xlabel="Predicted class", ylabel="True class", title=f"{counts.sum():,} hits by class")
     figure.colorbar(image, label="% of the true class", shrink=0.9)
+    return figure
+
+
+def plot_calibration(scores: SegmentationScores) -> Figure:
+    """How often hits are of a class, against the probability that they were given."""
+    figure = Figure(figsize=(6.4, 5.8), layout="constrained")
+    ax, errors = figure.subplots(), scores.classes.calibration_errors()
+    ax.plot([0, 1], [0, 1], color="black", linestyle="--", linewidth=0.8)
+    lines, names = [], [*map(literal, scores.class_names), "the most probable"]
+    for number, (hits, expected, found) in enumerate(scores.classes.calibration):
+        shown, is_best = hits >= _LEAST_HITS, number == len(names) - 1
+        color, points = "black" if is_best else class_color(number), (n[shown] / hits[shown] for n in (expected, found))
+        lines += ax.plot(*points, marker="o", markersize=4, color=color, linewidth=1 + is_best)
+    labels = [f"{name}: {error:.3f}" for name, error in zip(names, errors, strict=True)]
+    ax.legend(lines, labels, title="Calibration error", frameon=False, loc="upper left")
+    ax.set(xlabel="Predicted probability", ylabel="Share of those hits that are of the class")
+    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", title=f"Bins of at least {_LEAST_HITS} hits")
     return figure
 
 

@@ -7,7 +7,7 @@ from pyg_hep.errors import InputError
 __all__ = ["DEFAULT_GENERATOR", "DEFAULT_SEGMENTER", "bundled_models", "sample_path"]
 
 DEFAULT_SEGMENTER = "nova-hpst"
-DEFAULT_GENERATOR = "epic-fpcd"
+DEFAULT_GENERATOR = "epic-showers"
 
 _FOLDER = Path(__file__).parent
 

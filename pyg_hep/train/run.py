@@ -50,7 +50,7 @@ def train_model(
 
     Args:
         config: A YAML file, a `RunConfig`, or one of the names `hpst`, `hpst-paper`, `gat`,
-            `fpcd`, `fpcd-paper` and `caloscore`.
+            `showers`, `fpcd`, `fpcd-paper` and `caloscore`.
         data: Files, as for `open_dataset`, or an open data set. A segmenter needs truth.
         out: The folder for `model.safetensors`, `config.yaml` and `metrics.csv`. It must not
             hold an earlier run.

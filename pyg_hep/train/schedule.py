@@ -48,3 +48,8 @@ class Schedule(lightning.Callback):
             left = max(self.start + self.seconds - self._first_step, self.seconds / 2)
             self.progress = (now - self._first_step) / left
         trainer.should_stop = self.progress >= 1
+
+    def on_validation_start(self, trainer: lightning.Trainer, task: Any) -> None:
+        """Let the task finish its model, once the budget is spent."""
+        if self.progress >= 1:
+            task.finish(trainer.val_dataloaders)

@@ -1,7 +1,10 @@
 """The task that trains any segmenter."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch_geometric.data import Batch
 
@@ -18,6 +21,8 @@ from pyg_hep.train.task import Task
 from pyg_hep.transforms import RandomMirrorShift
 
 __all__ = ["SegmentationTask"]
+
+_LEAST_HITS_TO_CALIBRATE = 10_000
 
 
 class SegmentationTask(Task):
@@ -46,6 +51,17 @@ class SegmentationTask(Task):
             self.config.class_weight,
         )
         return total / max(len(label), 1)
+
+    @torch.no_grad()
+    def finish(self, held_out: Iterable[Batch]) -> None:
+        """Calibrate the classes, by the temperature that makes the held-out labels most likely."""
+        pairs = [(self.model(batch).class_logits, join_views(batch, self.model.views, "y")) for batch in held_out]
+        logits, label = (torch.cat(column).cpu() for column in zip(*pairs, strict=True))
+        if (label != NONE).sum() < _LEAST_HITS_TO_CALIBRATE:
+            return
+        best = minimize_scalar(lambda scale: float(losses.class_loss(float(scale) * logits.double(), label)), bounds=(0.25, 2))
+        for parameter in self.model.head.output.parameters():
+            parameter[: logits.size(1)] *= float(best.x)
 
     def on_validation_start(self) -> None:
         """Start new scores."""

@@ -1,6 +1,7 @@
 """What training any model takes: the optimiser, clipping, and a stop on NaN."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 import lightning
 import torch
@@ -32,6 +33,9 @@ class Task(lightning.LightningModule, ABC):
     @abstractmethod
     def validation_scores(self) -> dict[str, float | None]:
         """The result of the last validation."""
+
+    def finish(self, held_out: Iterable[Batch]) -> None:
+        """Adjust the trained model, before its last validation."""
 
     def training_step(self, batch: Batch) -> Tensor:
         """The loss, which must be finite."""

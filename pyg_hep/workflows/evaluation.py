@@ -95,6 +95,7 @@ def _score_segmentation(
             row += len(block.event)
             bar.update(len(block.sizes))
     return {"events": len(dataset), "hits": hits, **scores.summary()}, lambda plot: {
+        "calibration.png": plot.plot_calibration(scores),
         "confusion.png": plot.plot_confusion(scores),
         "efficiency_purity.png": plot.plot_efficiency_purity(scores),
     }
@@ -125,6 +126,7 @@ def _score_showers(
         cells = {name: sample.cells for name, sample in samples.items() if sample.cells}
         figures = {
             "layer_maps.png": plot.plot_layer_maps(truth, samples),
+            "response.png": plot.plot_response(truth, samples),
             "distributions.png": plot.plot_distributions(truth.voxels, voxels),
         }
         if truth.cells and cells:

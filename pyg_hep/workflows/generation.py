@@ -1,9 +1,10 @@
 """Generates showers into a file."""
 
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from pyg_hep.data import EventDataset, Source, open_dataset
@@ -15,10 +16,9 @@ from pyg_hep.models import Model, ShowerGenerator
 from pyg_hep.pretrained import DEFAULT_GENERATOR
 from pyg_hep.progress import progress_bar
 from pyg_hep.workflows.models import generator_for, resolve_model
+from pyg_hep.workflows.threads import map_in_threads
 
 __all__ = ["generate"]
-
-_BATCH_SHOWERS = 64  # more would fall out of the processor's cache
 
 
 def generate(
@@ -45,7 +45,7 @@ def generate(
         phi: In degrees. The default is drawn as in training.
         events: How many showers have `momentum`.
         seed: The same seed gives the same showers.
-        steps: Diffusion steps. The default is the model's.
+        steps: For a diffusion model. The default is its own.
         progress: Show a progress bar.
 
     Returns:
@@ -62,31 +62,34 @@ def generate(
     if like is not None and momentum is None and theta is None and events is None:
         dataset = open_dataset(like)
         generator, inputs = generator_for(dataset, model)
-        events, batches = len(dataset), _batches_like(dataset, generator)
+        events, (momenta, thetas) = len(dataset), _particles_like(dataset, generator)
     elif like is None and momentum is not None and events is not None and events > 0:
         generator, inputs = resolve_model(model, ShowerGenerator)
-        sizes = (min(_BATCH_SHOWERS, events - n) for n in range(0, events, _BATCH_SHOWERS))
-        batches = ((np.full(size, momentum), theta) for size in sizes)
+        momenta = np.broadcast_to(momentum, events)
+        thetas = None if theta is None else np.broadcast_to(theta, events)
     else:
         raise InputError("expected either like, or a momentum and a number of events above 0")
+    size, on_cpu = generator.design.batch_showers, generator.particles.quantiles.is_cpu
+
+    def draw(first: int) -> Any:
+        own = (None if all_ is None else all_[first : first + size].copy() for all_ in (momenta, thetas))
+        return generator.draw(*own, phi, seed, first, steps)  # type: ignore[call-arg]
+
     layout = EpicCellsWriter if generator.output_grid == generator.grid else EpicImagesWriter
     with (
         atomic_file(out, inputs) as scratch,
         layout(scratch, generator.output_grid) as writer,
         progress_bar(progress, "generating", events, unit=" showers") as bar,
     ):
-        done = 0
-        for momenta, thetas in batches:
-            particles, cells = generator.draw(momenta, thetas, phi, seed, done, steps)
-            writer.append(particles, *cells)
-            done += len(momenta)
-            bar.update(len(momenta))
+        threads = torch.get_num_threads() if on_cpu else 1
+        with map_in_threads(draw, range(0, events, size), threads) as batches:
+            for particles, cells in batches:
+                writer.append(particles, *cells)
+                bar.update(len(particles["phi"]))
     return Path(out).expanduser()
 
 
-def _batches_like(
-    dataset: EventDataset, generator: ShowerGenerator
-) -> Iterator[tuple[NDArray, NDArray | float | None]]:
+def _particles_like(dataset: EventDataset, generator: ShowerGenerator) -> tuple[NDArray, Any]:
     """Checks the whole file first, so that a refusal does not come after hours of work."""
     grid = dataset.require_grid("generating")
     particles = [np.empty((2, 0), np.float32)]
@@ -96,5 +99,4 @@ def _batches_like(
             generator.check(block.events["momentum"], block.events["theta"], None)
             grid.locate(block.hits["pos"])
     momentum, theta = np.concatenate(particles, axis=1)
-    cuts = range(0, len(momentum), _BATCH_SHOWERS)
-    return ((momentum[n : n + _BATCH_SHOWERS], theta[n : n + _BATCH_SHOWERS]) for n in cuts)
+    return momentum, theta

@@ -4,14 +4,17 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pyg_hep.data import Source, cut_into_runs, in_file_order, open_dataset
 from pyg_hep.errors import InputError
+from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.predictions import write_predictions
 from pyg_hep.models import Model
 from pyg_hep.pretrained import DEFAULT_SEGMENTER
 from pyg_hep.progress import progress_bar
+from pyg_hep.prongs import describe_prongs
 from pyg_hep.workflows.models import segmenter_for
 
 __all__ = ["predict"]
@@ -28,7 +31,7 @@ def predict(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> Path:
-    """Write each hit's class probabilities and prong, in the input's order.
+    """Write each hit's class probabilities and prong, in the input's order, and a table of prongs.
 
     Args:
         data: Files, as for `open_dataset`, or an open data set. They need no truth.
@@ -48,10 +51,18 @@ def predict(
     batch_hits = _BATCH_HITS if batch_size is None else hits
     with (
         atomic_file(out, inputs) as scratch,
-        write_predictions(scratch, hits, segmenter.classes, dataset.paths) as writer,
+        write_predictions(scratch, hits, segmenter.classes, segmenter.views, dataset.paths) as writer,
         progress_bar(progress, "segmenting", len(dataset)) as bar,
         torch.inference_mode(),
     ):
+
+        def write(block: HitColumns, probability: NDArray, prong: NDArray) -> None:
+            writer.append(block, probability, prong)
+            table = describe_prongs(block.event, block.hits, prong, probability, len(dataset.views))
+            writer.append_prongs(block, table._asdict())
+
+        # A file of no events gets its empty table too.
+        write(dataset.columns([]), np.empty((0, len(segmenter.classes))), np.empty(0, np.int64))
         for block in dataset.blocks():
             probabilities, prongs = [], []
             for events in cut_into_runs(block.sizes, batch_hits, batch_size):
@@ -62,5 +73,5 @@ def predict(
                 probabilities.append(probability)
                 prongs.append(prong)
                 bar.update(len(events))
-            writer.append(block, np.concatenate(probabilities), np.concatenate(prongs))
+            write(block, np.concatenate(probabilities), np.concatenate(prongs))
     return Path(out).expanduser()

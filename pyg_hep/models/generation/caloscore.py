@@ -20,6 +20,13 @@ _IMAGES_PER_CALL = 8  # more would fall out of the processor's cache
 class CaloScore(nn.Module):
     """Draws each voxel layer's energy, then each voxel's share of its layer."""
 
+    batch_showers = 64
+
+    @property
+    def most_cells(self) -> int:
+        """Every voxel."""
+        return self.output_grid.size
+
     def __init__(self, config: CaloScoreConfig, grid: Grid, condition_channels: int) -> None:
         super().__init__()
         self.grid, self.output_grid = grid, grid.voxels()

@@ -16,13 +16,13 @@ from torch.nn.functional import cross_entropy
 
 from pyg_hep import ops
 from pyg_hep.geometry import Grid
+from pyg_hep.loops import repeat_while
 from pyg_hep.models.generation.cell_network import DECAYS, CellNetwork
 from pyg_hep.models.generation.config import CellByCellConfig
 from pyg_hep.models.generation.folding import Fold
 from pyg_hep.models.generation.marks import MARGIN
 from pyg_hep.models.generation.sampling import Sampling
 from pyg_hep.models.generation.showers import Cells, Particles
-from pyg_hep.ops.backend import repeat_while
 
 __all__ = ["CellByCell"]
 
@@ -79,9 +79,14 @@ class CellByCell(nn.Module):
         self.register_buffer("left", left.where(left > 1e-12, 0), persistent=False)
 
     @property
+    def most_cells(self) -> int:
+        """A shower ends here at the latest."""
+        return int(self.max_hits)
+
+    @property
     def batch_showers(self) -> int:
         """How many showers to draw at once."""
-        words = self.network.marks.size + 2 * _NUMBERS_PER_CELL * int(self.max_hits)
+        words = self.network.marks.size + 2 * _NUMBERS_PER_CELL * self.most_cells
         return max(min(_BATCH_SHOWERS, _BATCH_WORDS // words), 1)
 
     def fit(self, particles: Particles, cells: Cells) -> None:
@@ -152,7 +157,7 @@ class CellByCell(nn.Module):
     def sample(self, particles: Particles, condition: Tensor, sampling: Sampling) -> Cells:
         """Draw until every shower has ended."""
         network, (fold, line) = self.network, self._line(particles, condition)
-        showers, most = condition.size(0), sampling.constant(self.max_hits)
+        showers, most = condition.size(0), sampling.most_cells
         uniform = sampling.uniform(most, _NUMBERS_PER_CELL).flatten(0, 1)
         # An exported loop may neither change a tensor in place nor drop the showers that ended.
         exporting = torch.compiler.is_exporting()

@@ -15,6 +15,8 @@ where the network gives each point its :math:`w > 0` and :math:`0 < g < 1`.
 import torch
 from torch import Tensor
 
+from pyg_hep import ops
+
 __all__ = ["COUPLING_CHANNELS", "coupling_logits"]
 
 COUPLING_CHANNELS = 5
@@ -55,7 +57,7 @@ def _factors(
     """F along each axis, averaged over the other, if the other points follow `belief`."""
     layers, side = len(kernels[0]), near.size(2)
     own = (belief[:, 0, :, None] * belief[:, 1, None]).flatten(1)
-    expected = own.new_zeros(showers * layers, side**2).index_add(0, row, own)
+    expected = ops.segment_sum(own, row, showers * layers)
     maps, terms = expected.clamp(max=1).view(showers, layers, side**2), []
     for kernel in kernels:
         before, after = kernel @ maps, kernel.T @ maps

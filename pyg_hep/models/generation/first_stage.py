@@ -1,5 +1,7 @@
 """The first stage of both of the paper's models: diffusion of a few numbers a shower."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -44,7 +46,7 @@ class FirstStage(nn.Module):
     def sample(self, condition: Tensor, sampling: Sampling) -> Tensor:
         """Unscaled totals."""
 
-        def velocity(x_t: Tensor, t: float) -> Tensor:
-            return self(x_t, x_t.new_full((len(x_t),), t), condition)
+        def velocity(x_t: Tensor, t: Any) -> Tensor:
+            return self(x_t, t * x_t.new_ones(x_t.size(0)), condition)
 
         return self.scaler.inverse(sampling.denoise(velocity, (self.channels,)))

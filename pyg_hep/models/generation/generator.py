@@ -16,7 +16,7 @@ from pyg_hep.models.generation.config import GeneratorConfig
 from pyg_hep.models.generation.layered import Layered
 from pyg_hep.models.generation.particle_range import ParticleRange
 from pyg_hep.models.generation.point_cloud import PointCloud
-from pyg_hep.models.generation.sampling import Sampling
+from pyg_hep.models.generation.sampling import SeededSampling
 from pyg_hep.models.generation.showers import Particles, showers_on_grid
 from pyg_hep.schema import CELL
 
@@ -68,7 +68,7 @@ class ShowerGenerator(nn.Module):
             phi: In degrees from the x axis. The default is drawn as in training.
             seed: With its number, the seed decides a shower.
             first: The number of the first shower. The others count on from it.
-            steps: Diffusion steps. The default is the config's.
+            steps: For a diffusion design. The default is the config's.
 
         Raises:
             InputError: A momentum or angle is more than 1% outside the training range.
@@ -94,17 +94,36 @@ class ShowerGenerator(nn.Module):
         steps: int | None,
     ) -> tuple[dict[str, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """`generate` as arrays: the particles, and the result of `Grid.read_out`."""
-        if seed < 0 or first < 0 or (steps is not None and steps < 1):
-            raise InputError("expected a seed and first of at least 0, and at least 1 step")
-        given = self.check(momentum, theta, phi)
-        numbers = range(first, first + len(given["momentum"]))
-        device = self.particles.quantiles.device
-        sampling = Sampling(self.config, steps or self.config.steps, seed, numbers, device)
-        drawn = zip(("theta", "phi"), sampling.uniform(2).T, strict=True)
-        particles = Particles(**{name: self.particles.draw(name, u) for name, u in drawn} | given)
-        cells = self.design.sample(particles, self.particles(particles), sampling)
-        arrays = {name: values.cpu().numpy() for name, values in particles._asdict().items()}
-        return arrays, self.output_grid.read_out(*cells.numpy())
+        if seed < 0 or first < 0:
+            raise InputError("expected a seed and first of at least 0")
+        given, steps = self.check(momentum, theta, phi), self.steps(steps)
+        count, size, device = len(given["momentum"]), self.design.batch_showers, given["momentum"].device
+        particles, cells = [], []
+        for start in range(0, count, size):
+            numbers = range(first + start, first + min(start + size, count))
+            design = self.config, steps, self.design.most_cells
+            sampling = SeededSampling(*design, seed=seed, numbers=numbers, device=device)
+            drawn = zip(("theta", "phi"), sampling.uniform(2).T, strict=True)
+            own = Particles(
+                **{name: self.particles.draw(name, uniform) for name, uniform in drawn}
+                | {name: values[start : start + size] for name, values in given.items()}
+            )
+            shower, cell, energy = self.design.sample(own, self.particles(own), sampling).numpy()
+            particles.append(torch.stack(own).cpu().numpy())
+            cells.append(self.output_grid.read_out(shower + start, cell, energy))
+        shower, cell, energy = map(np.concatenate, zip(*cells, strict=True))
+        columns = dict(zip(Particles._fields, np.concatenate(particles, axis=1), strict=True))
+        return columns, (shower, cell, energy)
+
+    def steps(self, wanted: int | None) -> int:
+        """The diffusion steps to take: those that are wanted, or else the config's."""
+        if wanted is not None and self.config.cell_by_cell is not None:
+            raise InputError(
+                "steps are for a diffusion model such as epic-fpcd, but this one draws cell by cell"
+            )
+        if wanted is not None and wanted < 1:
+            raise InputError(f"expected at least 1 step, got {wanted}")
+        return wanted or self.config.steps
 
     def check(self, momentum: ArrayLike | Tensor, theta: Angles, phi: Angles) -> dict[str, Tensor]:
         """The values that are given, one a shower, if the model was trained on such particles."""

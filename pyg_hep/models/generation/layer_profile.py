@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.utils import scatter
 
+from pyg_hep import ops
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import Grid
+from pyg_hep.loops import for_each
 from pyg_hep.models.generation.config import LayeredConfig
 from pyg_hep.models.generation.showers import Cells
 from pyg_hep.nn import DiffusionHead
@@ -84,18 +86,23 @@ class LayerProfile(nn.Module):
 
     def sample(self, place: Tensor, momentum: Tensor, uniform: Tensor) -> Profile:
         """Draw profiles, from three numbers in [0, 1) for each shower and layer."""
-        zeros = momentum.new_zeros(len(momentum), 1)
-        last = so_far = Profile(zeros.long(), zeros)
-        layers, state = [], None
-        for here, draws in zip(place.split(1, dim=1), uniform.unbind(1), strict=True):
-            hidden, state = self.memory(self._inputs(last, so_far, here, momentum), state)
-            hits = _choose(self.hits_head(hidden[:, 0]), draws[:, 0])
-            bins = _choose(self._energy_logits(hidden[:, 0], hits), draws[:, 1]) + draws[:, 2]
+        weights = [getattr(self.memory, f"{name}_l0") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
+
+        def step(here: Tensor, draws: Tensor, column: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+            last, drawn, memory = Profile(*state[:2]), Profile(*state[2:4]), list(state[4:])
+            so_far = Profile(*(each.sum(dim=1, keepdim=True) for each in drawn))
+            inputs = self._inputs(last, so_far, here.unsqueeze(1), momentum)[:, 0]
+            hidden, cell = torch.lstm_cell(inputs, memory, *weights)
+            hits = ops.choose(self.hits_head(hidden), draws[:, :1])
+            bins = ops.choose(self._energy_logits(hidden, hits), draws[:, 1:2]) + draws[:, 2]
             excess = (bins / self.bins * self.max_level).sinh() / 4 * (hits > 0)
             last = Profile(hits.unsqueeze(1), excess.unsqueeze(1))
-            so_far = Profile(so_far.hits + last.hits, so_far.excess + last.excess)
-            layers.append(last)
-        return Profile(*(torch.cat(column, dim=1) for column in zip(*layers, strict=True)))
+            return *last, drawn.hits + last.hits * column, drawn.excess + last.excess * column, hidden, cell
+
+        showers, layers = place.shape[:2]
+        one, every, memory = (momentum.new_zeros(showers, n) for n in (1, layers, self.memory.hidden_size))
+        columns = place.transpose(0, 1), uniform.transpose(0, 1), torch.eye(layers, device=place.device).long()
+        return Profile(*for_each(columns, step, one.long(), one, every.long(), every, memory, memory)[2:4])
 
     def _inputs(self, last: Profile, so_far: Profile, place: Tensor, momentum: Tensor) -> Tensor:
         spent = (so_far.hits + so_far.excess) / (self.mean_response * momentum.unsqueeze(1))
@@ -116,10 +123,4 @@ class LayerProfile(nn.Module):
 
 
 def _describe_hits(hits: Tensor) -> Tensor:
-    return torch.stack([hits.log1p() - 1, hits == 0, hits == 1], dim=-1)
-
-
-def _choose(logits: Tensor, uniform: Tensor) -> Tensor:
-    """Draw one class a row, by inverting the cumulative distribution."""
-    cumulative = logits.softmax(dim=1).cumsum(dim=1)
-    return (cumulative < uniform.unsqueeze(1) * cumulative[:, -1:]).sum(dim=1)
+    return torch.stack([hits.float().log1p() - 1, (hits == 0).float(), (hits == 1).float()], dim=-1)

@@ -1,11 +1,10 @@
 """Our point-cloud diffusion, conditioned on each layer's hits and energy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.utils import scatter
 
 from pyg_hep import diffusion, ops
 from pyg_hep.geometry import Grid
@@ -14,7 +13,7 @@ from pyg_hep.models.generation.coupling import COUPLING_CHANNELS, coupling_logit
 from pyg_hep.models.generation.lattice import NEAR, Lattice
 from pyg_hep.models.generation.layer_profile import LayerProfile, Profile
 from pyg_hep.models.generation.sampling import Sampling
-from pyg_hep.models.generation.showers import Cells, Particles
+from pyg_hep.models.generation.showers import Cells, Particles, repeat_each
 from pyg_hep.nn import DeepSetsScoreNet, DiffusionHead
 
 __all__ = ["Layered"]
@@ -50,6 +49,7 @@ class Layered(nn.Module):
     and each layer its drawn energy, so the first stage's profile is kept exactly.
     """
 
+    batch_showers = 64  # more would fall out of the processor's cache
     mean_hits: Tensor
 
     def __init__(self, config: LayeredConfig, grid: Grid, condition_channels: int) -> None:
@@ -71,6 +71,11 @@ class Layered(nn.Module):
         self.outputs = [1, COUPLING_CHANNELS, Lattice.SHAPES, self.lattice.channels]
         self.head = DiffusionHead(config.width, sum(self.outputs))
         self.register_buffer("mean_hits", torch.ones(()))
+
+    @property
+    def most_cells(self) -> int:
+        """No shower has more."""
+        return self.profile.max_hits * self.grid.shape[2]
 
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure the scales."""
@@ -107,18 +112,17 @@ class Layered(nn.Module):
         profile = self.profile.sample(place, particles.momentum, sampling.uniform(layers, 3))
         slots = self._slots(profile, line, place, condition)
 
-        def velocity(x_t: Tensor, t: float) -> Tensor:
-            times = x_t.new_full((len(condition),), t)
+        def velocity(x_t: Tensor, t: Any) -> Tensor:
+            times = t * x_t.new_ones(condition.size(0))
             logits, strength = self._denoise(x_t, times, slots, self.guidance)
             offset = diffusion.velocity_towards(self.lattice.mean(logits), x_t[:, :2], t)
             return torch.cat([offset, strength], dim=1)
 
-        sizes = profile.hits.sum(dim=1)
-        x = sampling.denoise(velocity, (3,), sizes)
-        offset = self.lattice.offset(x[:, :2], sampling.uniform_rows(sizes, 2))
+        x = sampling.denoise(velocity, (3,), slots.shower)
+        offset = self.lattice.offset(x[:, :2], sampling.uniform_rows(slots.shower, 2))
         cell = ops.snap_to_free_cells(slots.centre + offset, slots.row, (nx, ny))
         excess = _excess(x[:, 2])
-        excess = excess / scatter(excess, slots.row, dim_size=profile.hits.numel())[slots.row]
+        excess = excess / ops.segment_sum(excess, slots.row, profile.hits.numel())[slots.row]
         energy = self.grid.threshold * (1 + excess * profile.excess.flatten()[slots.row])
         return Cells(slots.shower, torch.cat([cell, slots.layer.unsqueeze(1)], dim=1), energy)
 
@@ -152,7 +156,7 @@ class Layered(nn.Module):
 
     def _slots(self, profile: Profile, line: Tensor, place: Tensor, condition: Tensor) -> _Slots:
         layers, last = self.grid.shape[2], line.new_tensor(self.grid.shape[:2]) - 1
-        row = torch.repeat_interleave(profile.hits.flatten())
+        row = repeat_each(profile.hits.flatten())
         shower, whole = row // layers, Profile(*(column.sum(dim=1) for column in profile))
         mean = (profile.hits.unsqueeze(2) * line).sum(dim=1) / whole.hits.clamp(min=1).unsqueeze(1)
         centre = mean.round().clamp(min=0).minimum(last)[shower]
@@ -175,7 +179,7 @@ class Layered(nn.Module):
 def _roles(profile: Profile, row: Tensor) -> Tensor:
     """Each point's rank in its layer, the layers near it, and how much of the shower is past."""
     hits = profile.hits.flatten()
-    rank = torch.arange(len(row), device=row.device) - (hits.cumsum(0) - hits)[row]
+    rank = torch.arange(row.size(0), device=row.device) - (hits.cumsum(0) - hits)[row]
     own = [
         rank.log1p() - 1,
         2 * (rank == 0),

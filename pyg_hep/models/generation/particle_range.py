@@ -39,10 +39,15 @@ class ParticleRange(nn.Module):
         rank = (uniform * _QUANTILES).long().clamp(max=_QUANTILES - 1)
         return self.quantiles[Particles._fields.index(name), rank]
 
+    def covers(self, name: str, values: Tensor) -> Tensor:
+        """Whether each momentum or theta is within 1% of training."""
+        known = self.quantiles[Particles._fields.index(name)]
+        low, high = known[0] - _TOLERANCE * known[0].abs(), known[-1] * (1 + _TOLERANCE)
+        return (values >= low) & (values <= high)
+
     def require_within(self, name: str, values: Tensor) -> None:
         """Refuse values more than 1% outside training."""
-        low, high = self.limits()[name]
-        inside = (values >= low - _TOLERANCE * abs(low)) & (values <= high * (1 + _TOLERANCE))
+        (low, high), inside = self.limits()[name], self.covers(name, values)
         unit = "GeV" if name == "momentum" else "degrees"
         cause = f"is outside what the model was trained on: {low:.4g} to {high:.4g} {unit}"
         if name == "phi":
@@ -50,15 +55,18 @@ class ParticleRange(nn.Module):
         if not bool(inside.all()):
             raise InputError(f"a {name} of {float(values[~inside][0]):g} {unit} {cause}")
 
+    def phi_reach(self) -> float:
+        """How far a phi may be from one of training: 1% of a turn, or a gap left by chance."""
+        known = (self.quantiles[2] % 360).unique()
+        spacing = (360 - float(known.diff(append=known[:1] + 360).max())) / len(known)
+        return max(_TOLERANCE * 360, spacing * (math.log(len(known)) + 7) / 2)
+
     def _covers_phi(self, phi: Tensor) -> tuple[Tensor, str]:
-        """Whether each angle is within 1% of a turn of training, or in a gap left by chance."""
         known = (self.quantiles[2] % 360).unique()
         count, known = len(known), torch.cat([known[-1:] - 360, known, known[:1] + 360])
-        spacing = (360 - float(known.diff().max())) / count
-        reach = max(_TOLERANCE * 360, spacing * (math.log(count) + 7) / 2)
         above = torch.searchsorted(known, phi % 360).clamp(1, count + 1)
-        inside = torch.minimum(known[above] - phi % 360, phi % 360 - known[above - 1]) <= reach
-        gap = int(above[inside.int().argmin()])
+        miss = torch.minimum(known[above] - phi % 360, phi % 360 - known[above - 1])
+        gap = int(above[(inside := miss <= self.phi_reach()).int().argmin()])
         low, high = ((known[gap - 1 : gap + 1] + 180) % 360 - 180).tolist()
         return inside, f"is outside training, which has no phi from {low:.4g} up to {high:.4g}"
 

@@ -1,5 +1,7 @@
 """The paper's fast point cloud diffusion, FPCD."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
@@ -10,7 +12,7 @@ from pyg_hep.models.generation.config import PointCloudConfig
 from pyg_hep.models.generation.first_stage import FirstStage
 from pyg_hep.models.generation.sampling import Sampling
 from pyg_hep.models.generation.scaler import LogitScaler
-from pyg_hep.models.generation.showers import Cells, Particles
+from pyg_hep.models.generation.showers import Cells, Particles, repeat_each
 from pyg_hep.nn import DeepSetsScoreNet, DiffusionHead
 
 __all__ = ["PointCloud"]
@@ -23,6 +25,7 @@ class PointCloud(nn.Module):
     two points out of one cell, so the read-out merges them.
     """
 
+    batch_showers = 64  # more would fall out of the processor's cache
     mean_hits: Tensor
 
     def __init__(self, config: PointCloudConfig, grid: Grid, condition_channels: int) -> None:
@@ -37,6 +40,11 @@ class PointCloud(nn.Module):
         )
         self.head = DiffusionHead(config.width, 4, 2 * config.width)
         self.register_buffer("mean_hits", torch.ones(()))
+
+    @property
+    def most_cells(self) -> int:
+        """No shower has more."""
+        return int((self.totals.scaler.low + self.totals.scaler.span)[0].exp()) + 1
 
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure the scales."""
@@ -61,15 +69,15 @@ class PointCloud(nn.Module):
         """Deposits, before the read-out."""
         totals = self.totals.sample(condition, sampling)
         sizes = (totals[:, 0].exp() - 1).floor().long().clamp(min=0)
-        shower = torch.repeat_interleave(sizes)
+        shower = repeat_each(sizes)
         context = torch.cat([condition, self.totals.scaler(totals)], dim=1)
         layout = ops.SetLayout.from_batch(shower)
 
-        def velocity(x_t: Tensor, t: float) -> Tensor:
-            times = x_t.new_full((len(context),), t)
+        def velocity(x_t: Tensor, t: Any) -> Tensor:
+            times = t * x_t.new_ones(context.size(0))
             return self.head(self.network(x_t, times, context, shower, layout=layout))
 
-        points = self.scaler.inverse(sampling.denoise(velocity, (4,), sizes))
+        points = self.scaler.inverse(sampling.denoise(velocity, (4,), shower))
         last = shower.new_tensor(self.output_grid.shape) - 1
         cell = points[:, :3].round().long().clamp(min=0).minimum(last)
         return Cells(shower, cell, 10 ** points[:, 3])

@@ -1,6 +1,6 @@
 """Showers as tensors on a grid, which is what every design trains on and returns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from pyg_hep.geometry import Grid
 from pyg_hep.ops.checks import batch_or_zeros
 from pyg_hep.schema import CELL
 
-__all__ = ["Cells", "Particles", "showers_on_grid"]
+__all__ = ["Cells", "Particles", "repeat_each", "showers_on_grid"]
 
 
 class Particles(NamedTuple):
@@ -38,6 +38,14 @@ class Cells(NamedTuple):
     def numpy(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The arguments that `Grid`'s methods take."""
         return self.shower.cpu().numpy(), self.cell.cpu().numpy(), self.energy.cpu().numpy()
+
+
+def repeat_each(counts: Tensor) -> Tensor:
+    """Each index of `counts`, that many times."""
+    total: Any = counts.sum().item()
+    if torch.compiler.is_exporting():
+        torch._check(total > 0)  # `export` adds a shower that has a cell
+    return torch.bucketize(torch.arange(total, device=counts.device), counts.cumsum(0), right=True)
 
 
 def showers_on_grid(

@@ -1,0 +1,173 @@
+"""Table 1 of the HPST paper, by its method, on our sample and on one thread.
+
+python benchmarks/memory_time.py [nova_validation.h5] [--rcnn [VENV/bin/python]]
+
+Time and peak memory are for 100 events at batch size 1, graph building included, after the model
+is loaded and has seen one event. Each repeat of each row is a process of its own. Scores are on the
+whole file. train_rows.py makes the weights.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from measure import argument_parser, peak_megabytes, print_table, seconds, verdict
+from safetensors.torch import load_file
+from torch_geometric.data import HeteroData
+from train_rows import MODELS
+
+import pyg_hep
+from pyg_hep.data import EventDataset
+from pyg_hep.metrics import SegmentationScores
+from pyg_hep.models.segmentation.points import join_views
+from pyg_hep.progress import progress_bar
+from pyg_hep.schema import NOVA_VIEWS
+
+TIMED, BATCHED, BATCH_SIZES = 100, 192, (4, 16, 64)
+EXPORTED = "nova-hpst, exported"
+ROWS = {
+    **{name: MODELS / f"{name}.safetensors" for name in ("gat", "hpst-paper", "hpst")},
+    "nova-hpst": "nova-hpst",
+}
+
+
+def load(weights: str) -> tuple[Callable[[HeteroData], Any], int]:
+    """A function from an event to class probabilities and prongs, and the model's parameters."""
+    if weights.endswith(".onnx"):
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False  # or it would keep the first event's memory unseen
+        session = onnxruntime.InferenceSession(weights, options)
+        names = [(view, key) for view in NOVA_VIEWS for key in ("pos", "x")]
+        return lambda e: session.run(None, {f"{v}_{k}": e[v][k].numpy() for v, k in names}), 0
+    model: Any
+    if Path(weights).stem == "rcnn":
+        import rcnn
+
+        (model := rcnn.MaskRCNN().eval()).load_state_dict(load_file(weights))
+    else:
+        model = pyg_hep.load_model(weights)
+    return model.segment, sum(parameter.numel() for parameter in model.parameters())
+
+
+def score(data: list[HeteroData], results: list[Any], events: EventDataset) -> dict[str, Any]:
+    """The scores of the results for single events, or for batches."""
+    scores = SegmentationScores(events.classes)
+    for each, result in zip(data, results, strict=True):
+        label, prong = (join_views(each, NOVA_VIEWS, name).numpy() for name in ("y", "prong"))
+        event = join_views(each, NOVA_VIEWS, "batch").numpy() if "batch" in each["xz"] else 0 * prong
+        scores.update(event, label, prong, *map(np.asarray, result))
+    return scores.headline()
+
+
+@torch.inference_mode()
+def measure_row(weights: str, file: str, scored: bool) -> dict[str, Any]:
+    """What one process finds."""
+    events, (segment, parameters) = pyg_hep.open_dataset(file), load(weights)
+    single, results, row = list(events[:TIMED]), [], {"parameters": parameters}
+    segment(single[0])
+
+    def run() -> None:
+        row["seconds"] = seconds(lambda: results.extend(map(segment, single)))
+
+    row["megabytes"] = peak_megabytes(run)
+    if Path(weights).stem == "rcnn":  # it takes seconds an event, so these 100 are all
+        return row | score(single, results, events)
+    size = 1
+    if not weights.endswith(".onnx"):
+        count, rates = min(BATCHED, len(events)), {}
+        for size in BATCH_SIZES:
+            batches = [events.batch(range(count)[n : n + size]) for n in range(0, count, size)]
+            rates[size] = count / seconds(partial(list, map(segment, batches)))
+        row["rate"], size = max(rates.values()), max(rates, key=rates.__getitem__)
+    if scored:
+        data = [events.batch(range(len(events))[n : n + size]) for n in range(0, len(events), size)]
+        row |= score(data, [*map(segment, data)], events)
+    return row
+
+
+def spread(runs: list[dict[str, Any]], key: str, digits: int) -> str:
+    """The mean and standard deviation over the repeats."""
+    values = [run[key] for run in runs if key in run]
+    if len(values) < 2:
+        return f"{values[0]:,.{digits}f}" if values else ""
+    return f"{statistics.mean(values):,.{digits}f} ± {statistics.stdev(values):.{digits}f}"
+
+
+def report(runs: dict[str, list[dict[str, Any]]]) -> None:
+    """Print the table, and the targets."""
+    training, rows = json.loads((MODELS / "training.json").read_text()), []
+    for name, own in runs.items():
+        trained, first = training[model := name.split(",")[0]], own[0]
+        rows.append(
+            [
+                f"`{model}`{name.removeprefix(model)}",
+                f"{runs[model][0]['parameters']:,}",
+                f"{trained['time']}; {trained['events']:,} events",
+                *(spread(own, *column) for column in (("megabytes", 1), ("seconds", 2), ("rate", 0))),
+                *(f"{first[key]:.4f}" for key in ("ovr_auc", "segmentation_accuracy")),
+            ]
+        )
+    header = f"Model; Parameters; Training; Peak MB; Seconds for {TIMED} events"
+    print_table(f"{header}; Events a second, batched; OVR AUC; Segmentation accuracy", rows)
+
+    def over_gat(name: str, key: str) -> float:
+        ours, gat = (statistics.mean(run[key] for run in runs[row]) for row in (name, "gat"))
+        return ours / gat
+
+    ratios = [
+        ("Times as fast, one at a time", 1 / over_gat("nova-hpst", "seconds"), 1, False),
+        ("Times as fast, batched", over_gat("nova-hpst", "rate"), 2, False),
+        ("Share of the peak memory", over_gat("nova-hpst", "megabytes"), 1, True),
+    ]
+    if EXPORTED in runs:
+        ratios.append(("Times as fast, exported", 1 / over_gat(EXPORTED, "seconds"), 3, False))
+    rows = [[label, f"{ratio[0]:.2f}", verdict(*ratio)] for label, *ratio in ratios]
+    print_table("`nova-hpst` against `gat`; Measured; Target", rows)
+
+
+def main() -> None:
+    """Run each row in turn, several times over."""
+    add = (parser := argument_parser(__doc__)).add_argument
+    add("file", nargs="?", default=str(pyg_hep.sample_path("nova")), help="NOvA events with truth")
+    add("--repeats", type=int, default=3, help="processes a row; Mask R-CNN has one (default: 3)")
+    add("--rcnn", nargs="?", const=sys.executable, metavar="PYTHON", help="add Mask R-CNN")
+    add("--row", nargs=2, metavar=("WEIGHTS", "REPEAT"), help="measure one row, and print JSON")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    if args.row:
+        print(json.dumps(measure_row(args.row[0], args.file, scored=args.row[1] == "0")))
+        return
+    if args.rcnn and not (MODELS / "rcnn.safetensors").exists():
+        parser.error("Mask R-CNN has no weights yet; see train_rows.py --help")
+    with tempfile.TemporaryDirectory() as folder:
+        rows: dict[str, Any] = {"rcnn": MODELS / "rcnn.safetensors"} if args.rcnn else {}
+        rows |= ROWS
+        if find_spec("onnxruntime"):
+            rows[EXPORTED] = pyg_hep.export_onnx(Path(folder, "nova-hpst.onnx"))
+        else:
+            print("The exported row needs the onnx extra: pip install 'pyg_hep[onnx]'")
+        jobs = [(name, n) for n in range(args.repeats) for name in rows if name != "rcnn" or n == 0]
+        runs: dict[str, list[dict[str, Any]]] = {name: [] for name in rows}
+        with progress_bar(True, "measuring", len(jobs), unit=" processes") as bar:
+            for name, repeat in jobs:
+                python = args.rcnn if name == "rcnn" else sys.executable
+                command = [python, __file__, args.file, "--row", str(rows[name]), str(repeat)]
+                runs[name].append(json.loads(subprocess.check_output(command)))
+                bar.update()
+    report(runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Writes a model for use outside Python."""
+
+from pathlib import Path
+
+from pyg_hep.errors import InputError, naming
+from pyg_hep.export import to_onnx
+from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.models import Model, Segmenter
+from pyg_hep.pretrained import DEFAULT_SEGMENTER, load_model, model_path
+
+__all__ = ["export_onnx"]
+
+
+def export_onnx(
+    out: PathLike, model: Model | PathLike = DEFAULT_SEGMENTER, *, steps: int | None = None
+) -> Path:
+    """Write a model as one ONNX file, which takes one event, or one particle, at a time.
+
+    Args:
+        out: The file to write.
+        model: A segmenter or a point-cloud generator, or anything that `load_model` takes.
+        steps: For a diffusion model. The default is its own.
+
+    Returns:
+        `out`.
+    """
+    inputs = [] if isinstance(model, Model) else [model_path(model)]
+    found = model if isinstance(model, Model) else load_model(model)
+    with atomic_file(out, inputs) as scratch, naming(str(model) if inputs else "the model"):
+        if steps is not None and isinstance(found, Segmenter):
+            raise InputError("steps are for a diffusion model, but this is a segmenter")
+        to_onnx(found, scratch, steps)
+    return Path(out).expanduser()
