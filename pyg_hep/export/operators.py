@@ -1,6 +1,5 @@
 """How torch's operators become ONNX's, where the exporter has no way, or a slow one."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,6 @@ from onnxscript import opset20 as op
 __all__ = ["TRANSLATIONS"]
 
 
-_WIDE_ROW = 32
 _INT32, _INT64, _BOOL = TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL
 
 
@@ -27,26 +25,6 @@ def _stable_sort(rows: Any, stable: bool | None = None, dim: int = -1, descendin
 
 def _take(table: Any, index: Any) -> Any:
     return op.Gather(table if len(table.shape) == 1 else op.Reshape(table, _integers(-1)), index)
-
-
-def _index_add(base: Any, dim: int, index: Any, rows: Any, alpha: float = 1) -> Any:
-    """The exporter's ScatterND races between threads, and ScatterElements is slow on wide rows."""
-    assert (dim, alpha) == (0, 1)
-    inner, one = list(rows.shape[1:]), _integers(1)
-    if not all(isinstance(size, int) for size in inner) or math.prod(inner) < _WIDE_ROW:
-        spread = op.Expand(op.Reshape(index, _integers(-1, *[1] * len(inner))), op.Shape(rows))
-        return op.ScatterElements(base, spread, rows, reduction="add")
-    # Gather each segment's rows side by side, with a row of zeros in the gaps, and add them up.
-    total, zero = op.Shape(index), op.Constant(value_int=0)
-    none = op.Expand(zero, op.Shape(base, end=1))
-    count = op.ScatterElements(none, index, op.Expand(one, total), reduction="add")
-    slot = op.Range(zero, op.ReduceMax(count, keepdims=0), op.Constant(value_int=1))
-    sorted_slot = op.Add(op.Unsqueeze(op.CumSum(count, zero, exclusive=1), one), slot)
-    table = op.Where(op.Less(slot, op.Unsqueeze(count, one)), sorted_slot, total)
-    order = op.Concat(_stable_sort(index)[1], total, axis=0)
-    zeros = op.CastLike(op.ConstantOfShape(_integers(1, *inner)), rows)
-    side_by_side = op.Gather(op.Concat(rows, zeros, axis=0), op.Gather(order, table))
-    return op.Add(base, op.ReduceSum(side_by_side, one, keepdims=0))
 
 
 def _attention(query: Any, key: Any, value: Any, mask: Any = None) -> Any:
@@ -72,7 +50,6 @@ def _bucketize(values: Any, edges: Any, out_int32: bool = False, right: bool = F
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.bucketize.Tensor: _bucketize,
     torch.ops.aten.isin.Tensor_Tensor: _is_in,
-    torch.ops.aten.index_add.default: _index_add,
     torch.ops.aten.scaled_dot_product_attention.default: _attention,
     torch.ops.aten.sort.stable: _stable_sort,
     torch.ops.aten.take.default: _take,

@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_hep.ops.backend import at_least_float32, kernel_op, use_kernel, use_triton
 from pyg_hep.ops.kernels import attention as kernels
-from pyg_hep.ops.segments import segment_softmax, segment_sum
+from pyg_hep.ops.segments import segment_softmax, segment_sum, side_by_side
 
 __all__ = ["attention_messages", "neighbor_attention"]
 
@@ -67,9 +68,31 @@ def _definition(
     weight: Tensor | None,
 ) -> Tensor:
     source, target = edges[0], edges[1]
+    if torch.compiler.is_exporting():
+        return _by_table(query, key, value, source, target, attr, weight)
     pairs = query.index_select(0, target), key.index_select(0, source), value.index_select(0, source)
     messages, _ = attention_messages(*pairs, target, query.size(0), attr, weight)
     return segment_sum(messages, target, query.size(0))
+
+
+def _by_table(
+    query: Tensor, key: Tensor, value: Tensor, source: Tensor, target: Tensor, attr: Tensor | None, weight: Tensor | None
+) -> Tensor:
+    """With each target's edges side by side, so ONNX Runtime can multiply and need not scatter."""
+    edge, real = side_by_side(target, query.size(0))
+    neighbor, channels = pad(source, (0, 1)).index_select(0, edge.flatten()), query.size(2)
+    query = query.transpose(0, 1).unsqueeze(2) * channels**-0.5
+    keys, values = (rows.transpose(0, 1).index_select(1, neighbor).unflatten(1, edge.shape) for rows in (key, value))
+    logits, real = (keys @ query.mT).squeeze(3), real.to(query.dtype)
+    if attr is not None and weight is not None:
+        attr = pad(attr, (0, 0, 0, 1)).index_select(0, edge.flatten()).unflatten(0, edge.shape)
+        weight = weight.view(query.size(0), channels, -1)
+        logits = logits + ((query.squeeze(2) @ weight).transpose(0, 1) @ attr.mT).transpose(0, 1)
+    alpha = (logits + (real - 1) * 1e30).softmax(dim=2) * real
+    out = (alpha.unsqueeze(2) @ values).squeeze(2)
+    if attr is not None and weight is not None:
+        out = out + (alpha.transpose(0, 1) @ attr).transpose(0, 1) @ weight.mT
+    return out.transpose(0, 1)
 
 
 def attention_messages(

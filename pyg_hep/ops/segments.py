@@ -1,5 +1,6 @@
 """Sums, means and softmaxes over the rows that share an index."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,14 +9,21 @@ from torch import Tensor
 from pyg_hep.ops.backend import as_array, kernel_op, use_kernel
 from pyg_hep.ops.kernels import segments as kernels
 
-__all__ = ["segment_max", "segment_mean", "segment_softmax", "segment_sum"]
+__all__ = ["segment_max", "segment_mean", "segment_softmax", "segment_sum", "side_by_side"]
+
+# ONNX Runtime scatters number by number, so from this width on a gather is faster.
+_WIDE_ROW = 32
 
 
 def segment_sum(rows: Tensor, index: Tensor, count: int) -> Tensor:
     """The sum of the `rows` (N, ...) that have each `index` (N,) below `count`."""
     if _suits_kernel(rows):
         return _sum_op(rows, index, count, False)
-    return rows.new_zeros(count, *rows.shape[1:]).index_add(0, index, rows)
+    if torch.compiler.is_exporting() and math.prod(rows.shape[1:]) >= _WIDE_ROW:
+        table, padded = side_by_side(index, count)[0], torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])
+        return padded.index_select(0, table.flatten()).unflatten(0, table.shape).sum(dim=1)
+    # index_add would export as ScatterND, which races between threads.
+    return rows.new_zeros(count, *rows.shape[1:]).scatter_add(0, _spread(index, rows), rows)
 
 
 def segment_mean(rows: Tensor, index: Tensor, count: int) -> Tensor:
@@ -35,6 +43,21 @@ def segment_softmax(logits: Tensor, index: Tensor, count: int) -> Tensor:
     """A softmax over the rows of each `index`."""
     weight = (logits - segment_max(logits.detach(), index, count).index_select(0, index)).exp()
     return weight / segment_sum(weight, index, count).index_select(0, index)
+
+
+def side_by_side(index: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The rows of each index as a table (count, most rows), and which of its entries are real.
+
+    The others name the row after the last.
+    """
+    sizes, rows = segment_sum(torch.ones_like(index), index, count), index.size(0)
+    most: Any = sizes.max().clamp(min=1).item()
+    torch._check(most > 0)
+    slot = torch.arange(most, device=index.device)
+    real = (sizes.unsqueeze(1) - slot).clamp(0, 1)
+    place = rows + real * ((sizes.cumsum(0) - sizes).unsqueeze(1) + slot - rows)
+    order = torch.cat([index.argsort(stable=True), index.new_full((1,), rows)])
+    return order.index_select(0, place.flatten()).view_as(place), real
 
 
 def _suits_kernel(rows: Tensor) -> bool:

@@ -34,6 +34,7 @@ class TrainingConfig(Settings):
     muon_rate: PositiveFloat = 0.012
     weight_decay: NonNegativeFloat = 0.01
     class_weight: float = Field(default=0.5, ge=0, le=1)
+    shape_weight: NonNegativeFloat = 0.5
     mirror: bool = True
     max_shift: NonNegativeInt = 0
     pile_up: float = Field(default=0.0, ge=0, le=1)

@@ -14,6 +14,7 @@ from pyg_hep.errors import InputError
 from pyg_hep.metrics import SegmentationScores
 from pyg_hep.models import Normalization, Segmenter, SegmenterConfig
 from pyg_hep.models.segmentation.points import join_views
+from pyg_hep.models.segmentation.shapes import shape_loss
 from pyg_hep.schema import NONE
 from pyg_hep.train.config import TrainingConfig
 from pyg_hep.train.pile_up import pile_up
@@ -45,11 +46,15 @@ class SegmentationTask(Task):
             batch = pile_up(batch)
         output, hits = self.model.run(batch)
         label, prong = (join_views(batch, self.model.views, name) for name in ("y", "prong"))
+        channels, features = self.model.prongs.head_channels, output.prong_features
         total = losses.mixed_loss(
             losses.class_loss(output.class_logits, label),
-            self.model.prongs.loss(output.prong_features, prong, hits.event),
+            self.model.prongs.loss(features[:, :channels], prong, hits.event),
             self.config.class_weight,
         )
+        if self.model.config.prong_shapes:
+            value = join_views(batch, self.model.views, "x") / self.model.normalization.value_scale
+            total = total + self.config.shape_weight * shape_loss(features[:, channels:], prong, value, hits)
         return total / max(len(label), 1)
 
     @torch.no_grad()

@@ -20,7 +20,7 @@ from pyg_hep.loops import repeat_while
 from pyg_hep.models.generation.cell_network import DECAYS, CellNetwork
 from pyg_hep.models.generation.config import CellByCellConfig
 from pyg_hep.models.generation.folding import Fold
-from pyg_hep.models.generation.marks import MARGIN
+from pyg_hep.models.generation.marks import MARGIN, TALLIES
 from pyg_hep.models.generation.sampling import Sampling
 from pyg_hep.models.generation.showers import Cells, Particles
 
@@ -56,6 +56,7 @@ class _State(NamedTuple):
     layer: Tensor
     features: Tensor
     sums: Tensor
+    tallies: Tensor
     description: Tensor
     energy_bin: Tensor
 
@@ -68,6 +69,7 @@ class CellByCell(nn.Module):
     max_level: Tensor
     max_response: Tensor
     left: Tensor
+    handed_on: Tensor
 
     def __init__(self, config: CellByCellConfig, grid: Grid) -> None:
         super().__init__()
@@ -77,6 +79,10 @@ class CellByCell(nn.Module):
             self.register_buffer(name, torch.ones(()))
         left = torch.tensor(DECAYS) ** torch.arange(grid.shape[2] + 1).unsqueeze(1)
         self.register_buffer("left", left.where(left > 1e-12, 0), persistent=False)
+        # After an advance of one layer, its cells are those that may carry on. After more, none are.
+        handed_on = torch.zeros(grid.shape[2] + 1, 2 * TALLIES, 2 * TALLIES)
+        handed_on[0], handed_on[1, :TALLIES, TALLIES:] = torch.eye(2 * TALLIES), torch.eye(TALLIES)
+        self.register_buffer("handed_on", handed_on, persistent=False)
 
     @property
     def most_cells(self) -> int:
@@ -123,26 +129,23 @@ class CellByCell(nn.Module):
         earlier = ops.replay_reads(places[:, :1], places[:, :1], provisional, shower, marks.size)
         written = marks.marks(clock, energy_bin, marks.codes(earlier, clock))
         whole_row = torch.arange(marks.width, device=row.device)
-        wanted = [
-            here.place + marks.patch,
-            (marks.column_row * marks.width + whole_row).expand(len(row), -1),
-            x.unsqueeze(1) * marks.width + whole_row,
-        ]
-        patch, columns, column = (
-            ops.replay_reads(own, places, written, shower, marks.size) for own in wanted
+        patch, column = (
+            ops.replay_reads(wanted, places[:, :-1], written, shower, marks.size)
+            for wanted in (here.place + marks.patch, x.unsqueeze(1) * marks.width + whole_row)
         )
-        xs = network.candidates(columns, clock, network.x_sites, here.x)
         ys = network.candidates(column, clock, network.y_sites, here.y)
+        column_mark = marks.column_mark(written, clock, ys.codes.gather(1, cell[:, 1:]), ys.codes)
+        wanted = (marks.column_row * marks.width + whole_row).expand(len(row), -1)
+        columns = ops.replay_reads(wanted, places[:, -3:], torch.cat([written[:, -2:], column_mark], 1), shower, marks.size)
+        xs = network.candidates(columns, clock, network.x_sites, here.x)
         x_site = xs.sites.gather(1, cell[:, :1])
         place = network.chosen_place(x_site, ys, cell[:, 1:])
         description, added = network.described(place, energy_bin, log_energy.unsqueeze(1), cell - here.pos)
 
         state_row = torch.cat([row, torch.arange(showers, device=row.device) * len(self.left)])
-        sums, last = (
-            nn.functional.pad(rows, (0, 0, 0, showers))
-            for rows in (self._running_sums(added, row, showers), description)
-        )
-        hidden, logits = network.layer_logits(sums, last, line.features[state_row], state_layer)
+        after = *self._running_sums(added, marks.tallied(written, clock, place.code), row, showers), description
+        past = (nn.functional.pad(rows, (0, 0, 0, showers)) for rows in after)
+        hidden, logits = network.layer_logits(*past, line.features[state_row], state_layer)
         going_on = torch.zeros_like(state_row).scatter(0, before, advance)
         hidden, x_logits = network.x_logits(hidden.index_select(0, before), advance, here.features, marks.codes(patch, clock), xs)
         hidden, y_logits = network.y_logits(hidden, x_site, ys)
@@ -173,8 +176,8 @@ class CellByCell(nn.Module):
             return number + 1, going.any() & (number + 1 < most), table, found, *kept
 
         shower = torch.arange(showers, device=condition.device)
-        sums, description = (condition.new_zeros(showers, n) for n in (len(DECAYS) * network.summed, network.widths[1]))
-        state = _State(shower, 0 * shower, line.features[shower * len(self.left)], sums, description, 0 * shower)
+        sums, tallies, description = (condition.new_zeros(showers, n) for n in (len(DECAYS) * network.summed, 2 * TALLIES, network.widths[1]))
+        state = _State(shower, 0 * shower, line.features[shower * len(self.left)], sums, tallies, description, 0 * shower)
         table = shower.new_zeros(showers * network.marks.size, dtype=torch.long if exporting else torch.int16)
         start = shower.new_zeros(()), shower.new_ones((), dtype=torch.bool), table, condition.new_zeros(showers * most, 4)
         found = repeat_while(lambda _, going, *__: going, step, *start, *state)[3]
@@ -195,7 +198,7 @@ class CellByCell(nn.Module):
         rows, first_row = table.view(-1, marks.width), state.shower * (marks.column_row + 1)
         first_place = (state.shower * marks.size).unsqueeze(1)
 
-        hidden, logits = network.layer_logits(state.sums, state.description, state.features, state.layer)
+        hidden, logits = network.layer_logits(state.sums, state.tallies, state.description, state.features, state.layer)
         advance = ops.choose(logits, u_layer)
         going, moved = advance > 0, (advance - 1).clamp(min=0)
         layer = state.layer + moved
@@ -221,9 +224,12 @@ class CellByCell(nn.Module):
         description, added = network.described(place, energy_bin, log_energy, cell[:, :2] - here.pos)
         left = self.left.unsqueeze(2).index_select(0, moved)
         sums = (state.sums.unflatten(1, (len(DECAYS), -1)) * left + added.unsqueeze(1)).flatten(1)
-        state = _State(state.shower, layer, here.features, sums, description, energy_bin)
-        written = first_place + marks.places(x, y), marks.marks(clock, energy_bin, place.code)
-        return state, going, torch.cat([cell, log_energy], dim=1), *written
+        written = marks.marks(clock, energy_bin, place.code)
+        tallies = (state.tallies.unsqueeze(1) @ self.handed_on.index_select(0, moved)).squeeze(1)
+        tallies = tallies + marks.tallied(written, clock, place.code)
+        written = torch.cat([written, marks.column_mark(written, clock, place.code, ys.codes)], dim=1)
+        state = _State(state.shower, layer, here.features, sums, tallies, description, energy_bin)
+        return state, going, torch.cat([cell, log_energy], dim=1), first_place + marks.places(x, y), written
 
     def _within_budget(self, log_energy: Tensor, shower: Tensor, particles: Particles) -> Tensor:
         """Energies in GeV. A shower that would hold more than its particle is scaled down."""
@@ -231,18 +237,19 @@ class CellByCell(nn.Module):
         total = ops.segment_sum(energy, shower, budget.size(0))
         return energy * (0.9999 * budget / total).clamp(max=1)[shower]
 
-    def _running_sums(self, added: Tensor, row: Tensor, showers: int) -> Tensor:
-        """The sums after each cell, as `sample` has them. `row` is sorted."""
-        rows = len(self.left)
+    def _running_sums(self, added: Tensor, tallied: Tensor, row: Tensor, showers: int) -> tuple[Tensor, Tensor]:
+        """The sums and the tallies after each cell, as `sample` has them. `row` is sorted."""
+        rows, both, widths = len(self.left), torch.cat([added, tallied], dim=1), [added.size(1), 2 * TALLIES]
         # One cumulative sum runs through the batch, so it needs float64 to be cut into layers.
-        so_far = nn.functional.pad(added.T.double().cumsum(dim=1), (1, 0))
+        so_far = nn.functional.pad(both.T.double().cumsum(dim=1), (1, 0))
         start = so_far.index_select(1, torch.searchsorted(row, row))
-        in_layer = (so_far[:, 1:] - start).T.to(added.dtype)
-        by_layer = ops.segment_sum(added, row, showers * rows).view(showers, rows, -1)
+        sums, tallies = (so_far[:, 1:] - start).T.to(added.dtype).split(widths, dim=1)
+        layer_sums, layer_tallies = ops.segment_sum(both, row, showers * rows).split(widths, dim=1)
         gap = torch.arange(rows, device=row.device).unsqueeze(1) - torch.arange(rows, device=row.device)
         left = (self.left[gap.clamp(min=0)] * (gap > 0).unsqueeze(2)).mT.flatten(0, 1)
-        carried = (left @ by_layer).view(showers * rows, len(DECAYS), -1).index_select(0, row)
-        return (carried + in_layer.unsqueeze(1)).flatten(1)
+        carried = (left @ layer_sums.unflatten(0, (showers, rows))).view(showers * rows, len(DECAYS), -1)
+        tallies = tallies + layer_tallies.index_select(0, row - 1) @ self.handed_on[1]
+        return (carried.index_select(0, row) + sums.unsqueeze(1)).flatten(1), tallies.detach()
 
     def _line(self, particles: Particles, condition: Tensor) -> tuple[Fold, _Line]:
         grid, rows = self.grid, len(self.left)

@@ -12,7 +12,7 @@ from pyg_hep import ops
 from pyg_hep.geometry import Grid
 from pyg_hep.models.generation.config import CellByCellConfig
 from pyg_hep.models.generation.lattice import Lattice
-from pyg_hep.models.generation.marks import CLASSES, CODES, MARGIN, PATCH_CHANNELS, TAKEN, Marks
+from pyg_hep.models.generation.marks import CLASSES, CODES, MARGIN, PATCH_CHANNELS, TAKEN, TALLIES, Marks
 
 __all__ = ["DECAYS", "PLACE_CHANNELS", "Candidates", "CellNetwork", "Place"]
 
@@ -95,7 +95,7 @@ class CellNetwork(nn.Module):
         def table(rows: int, channels: int = width) -> _Table:
             return _Table(torch.zeros(rows, channels), 0.2)
 
-        self.embed = nn.Linear(len(DECAYS) * self.summed + described + PLACE_CHANNELS, width)
+        self.embed = nn.Linear(len(DECAYS) * self.summed + 2 * TALLIES + described + PLACE_CHANNELS, width)
         self.layer_stage, self.of_layer = _Stage(width, width, layers + 2), table(layers + 1)
         self.layer_bias = _Table(_layer_prior(layers))
         self.x_stage = _Stage(width + PATCH_CHANNELS + PLACE_CHANNELS, width, terms)
@@ -113,16 +113,18 @@ class CellNetwork(nn.Module):
             self.of_energy.weight[:, : self.summed] = 0
         self.register_buffer("shifts", torch.tensor([0, 0, CODES, CODES + terms]), False)
 
-    def layer_logits(self, sums: Tensor, last: Tensor, place: Tensor, layer: Tensor) -> tuple[Tensor, Tensor]:
+    def layer_logits(self, sums: Tensor, tallies: Tensor, last: Tensor, place: Tensor, layer: Tensor) -> tuple[Tensor, Tensor]:
         """Class 0 ends the shower, and class n advances n - 1 layers.
 
         Args:
             sums: The running sums, (N, decays * summed channels).
+            tallies: As `Marks.tallied` describes them.
             last: The description of the last cell.
             place: The particle, as it crosses `layer`.
             layer: The last cell's.
         """
-        hidden = self.embed(torch.cat([(sums + _LEAST_SUM).log() * 0.4, last, place], dim=1)).relu()
+        past = (sums + _LEAST_SUM).log() * 0.4, tallies.sqrt(), last
+        hidden = self.embed(torch.cat([*past, place], dim=1)).relu()
         return self.layer_stage(hidden, hidden, self.of_layer(layer), self.layer_bias(layer))
 
     def x_logits(
@@ -132,12 +134,12 @@ class CellNetwork(nn.Module):
         pixels = nn.functional.embedding(patch.long(), self.marks.pixels).flatten(1)
         inputs = torch.cat([hidden, pixels, place], dim=1)
         hidden, terms = self.x_stage(hidden, inputs, self.of_advance(advance), self.x_bias + self.x_mask)
-        return hidden, self._weigh(terms, columns)
+        return hidden, ops.summed_terms(terms, columns.sites, columns.codes, self.marks.column_classes)
 
     def y_logits(self, hidden: Tensor, x_site: Tensor, cells: Candidates) -> tuple[Tensor, Tensor]:
         """`cells` are those of the chosen column."""
         hidden, terms = self.y_stage(hidden, hidden, self.of_x(x_site[:, 0]), self.y_bias + self.y_mask)
-        return hidden, self._weigh(terms, cells)
+        return hidden, ops.summed_terms(terms, cells.sites, cells.codes, self.marks.classes)
 
     def candidates(self, row: Tensor, clock: Tensor, sites: Tensor, line: Tensor) -> Candidates:
         """From a row of marks, `x_sites` or `y_sites`, and the line's cell on that axis."""
@@ -160,9 +162,6 @@ class CellNetwork(nn.Module):
         measured = torch.cat([log_energy, miss.clamp(-3, 3)], dim=1)
         description = torch.addmm(place.description + self.of_energy(energy_bin), measured, self.describe.weight.T)
         return description, description[:, : self.summed].clamp(max=_LARGEST_EXPONENT).exp()
-
-    def _weigh(self, terms: Tensor, candidates: Candidates) -> Tensor:
-        return ops.summed_terms(terms, candidates.sites, candidates.codes, self.marks.classes)
 
 
 def _layer_prior(layers: int) -> Tensor:

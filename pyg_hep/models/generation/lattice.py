@@ -106,4 +106,4 @@ class Lattice(nn.Module):
 
 def _floored(logits: Tensor) -> Tensor:
     """Smaller probabilities would multiply into denormal numbers, which are very slow."""
-    return logits.clamp(min=logits.detach().amax(dim=2, keepdim=True) - _LOGIT_RANGE)
+    return logits.maximum(logits.detach().amax(dim=2, keepdim=True) - _LOGIT_RANGE)

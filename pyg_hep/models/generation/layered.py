@@ -205,4 +205,4 @@ def _strength(thresholds: Tensor) -> Tensor:
 
 def _excess(strength: Tensor) -> Tensor:
     """The reverse, less the threshold, and never zero."""
-    return ((strength + 2.5) / 2).square().clamp(1e-6, 30).expm1()
+    return ((strength + 2.5) / 2).square().clamp(1e-6, 30.0).expm1()

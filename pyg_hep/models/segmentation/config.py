@@ -22,7 +22,12 @@ class HybridConfig(Settings):
     """For one block of `InterViewAttention` on the voxels. With 0 there is no such block."""
     voxel_width: PositiveInt = 96
     voxel_heads: PositiveInt = 3
-    set_blocks: PositiveInt = 3
+    pair_blocks: NonNegativeInt = 0
+    """Attention over the nearest `pair_neighbors` voxels of all views, with features of each pair."""
+    pair_neighbors: PositiveInt = 96
+    set_blocks: NonNegativeInt = 3
+    edge_scale: PositiveFloat = 1.0
+    """Multiplies the features of hit and voxel pairs. Larger ones are learned sooner."""
     waves: NonNegativeInt = 0
     """Wavelengths in each hit's offset from the vertex, which tell many prongs apart."""
     mix_views: bool = True
@@ -69,6 +74,8 @@ class SegmenterConfig(Settings):
     gat: GATConfig | None = None
     prongs: Literal["embedding", "slots"] = "embedding"
     prong_channels: PositiveInt = 16
+    prong_shapes: bool = False
+    """Have each hit also estimate its prong's size and extent, which speeds up training."""
 
     @model_validator(mode="after")
     def _check_backbone(self) -> Self:

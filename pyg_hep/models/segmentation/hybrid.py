@@ -1,6 +1,7 @@
 """Our backbone: local attention on hits, global attention on voxels."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from pyg_hep.models.segmentation.across_views import AcrossViews
 from pyg_hep.models.segmentation.config import HybridConfig
 from pyg_hep.models.segmentation.hit_features import HitFeatures
 from pyg_hep.models.segmentation.normalization import Normalization
+from pyg_hep.models.segmentation.pairs import PAIR_CHANNELS, pair_features
 from pyg_hep.models.segmentation.points import Points
 from pyg_hep.models.segmentation.vertex import VertexFrame
 from pyg_hep.nn import SetAttentionConv, ViewAttentionConv, VoxelPool, VoxelUnpool
@@ -19,30 +21,34 @@ __all__ = ["Hybrid"]
 
 
 class Hybrid(nn.Module):
-    """A U-Net with one pooling. Below it every voxel of an event sees every other."""
+    """A U-Net with one pooling. Below it, voxels see far, and into the other views."""
 
     def __init__(self, config: HybridConfig, views: Sequence[str], scales: Normalization) -> None:
         super().__init__()
         self.config, self.out_channels = config, config.hit_width
         narrow, wide, heads = config.hit_width, config.voxel_width, config.voxel_heads
         self.features = HitFeatures(narrow, len(views), scales, config.mix_views)
-        self.encoder = nn.ModuleList(self._hit_block() for _ in range(config.encoder_blocks))
+        hit_block = partial(_edge_block, narrow, config.hit_heads, ops.relative_position_channels(2))
+        self.encoder = nn.ModuleList(hit_block() for _ in range(config.encoder_blocks))
         self.first_vertex = VertexFrame(narrow, config.mix_views, config.waves)
         self.pool, self.widen = VoxelPool(config.voxel_size), nn.Linear(narrow + 1, wide)
         if config.voxel_neighbors:
             self.across_views = Block(AcrossViews(wide, heads, views), wide)
+        self.pair_blocks = nn.ModuleList(
+            _edge_block(wide, heads, PAIR_CHANNELS) for _ in range(config.pair_blocks)
+        )
         self.set_blocks = nn.ModuleList(
             Block(SetAttentionConv(wide, wide // heads, heads, pos_dim=4), wide)
             for _ in range(config.set_blocks)
         )
         self.unpool, self.narrow = VoxelUnpool(), nn.Linear(wide + narrow, narrow)
         self.second_vertex = VertexFrame(narrow, config.mix_views, config.waves)
-        self.decoder = nn.ModuleList(self._hit_block() for _ in range(config.decoder_blocks))
+        self.decoder = nn.ModuleList(hit_block() for _ in range(config.decoder_blocks))
 
     def forward(self, value: Tensor, hits: Points) -> Tensor:
         """Features for each hit."""
         edge_index = ops.knn_graph(hits.pos, self.config.neighbors, hits.group, loop=True)
-        relative = ops.relative_position(hits.pos, hits.pos, edge_index)
+        relative = self.config.edge_scale * ops.relative_position(hits.pos, hits.pos, edge_index)
         x = self.features(value, hits, edge_index)
         for block in self.encoder:
             x = block(x, edge_index, relative)
@@ -64,20 +70,29 @@ class Hybrid(nn.Module):
             edges = voxels.edges(self.config.voxel_neighbors, self.config.mix_views)
             spacing = offset.new_tensor(self.config.voxel_size)
             x = self.across_views(x, voxels, edges, voxels.pos / spacing)
-        along, across = offset.unbind(1)
-        sine = across / (along.square() + across.square() + 1).sqrt()
-        # The shared axis is the only one that means something between views, so it counts twice.
-        pos = torch.stack([along, along, across / 2, 10 * sine], dim=1)
         sets = voxels.event if self.config.mix_views else voxels.group
-        layout = ops.SetLayout.from_batch(sets)
-        for block in self.set_blocks:
-            x = block(x, sets, pos, layout)
+        if self.pair_blocks:
+            # Neighbours go by the grid and not by the learned offset, whose rounding would decide
+            # ties. Views overlap here, and the shared axis counts most, since it alone matches them.
+            across = voxels.pos[:, 1:]
+            centre = voxels.reduced(ops.segment_max, torch.cat([across, -across], 1), voxels.group)
+            pos = torch.cat([voxels.pos[:, :1], (across - centre[:, :1] / 2 + centre[:, 1:] / 2) / 4], 1)
+            pairs = ops.knn_graph(pos, self.config.pair_neighbors, sets, loop=True)
+            features = self.config.edge_scale * pair_features(offset, voxels.view, self.config.voxel_size, pairs)
+            for block in self.pair_blocks:
+                x = block(x, pairs, features)
+        if self.set_blocks:
+            along, across = offset.unbind(1)
+            sine = across / (along.square() + across.square() + 1).sqrt()
+            pos = torch.stack([along, along, across / 2, 10 * sine], dim=1)
+            layout = ops.SetLayout.from_batch(sets)
+            for block in self.set_blocks:
+                x = block(x, sets, pos, layout)
         return x
 
-    def _hit_block(self) -> Block:
-        # All hit blocks share one graph, so its relative positions enter as edge features.
-        width, heads = self.config.hit_width, self.config.hit_heads
-        edge_dim = ops.relative_position_channels(2)
-        conv = ViewAttentionConv(width, width // heads, heads, edge_dim=edge_dim, root_weight=False)
-        del conv.lin_skip  # it would never get a gradient
-        return Block(conv, width)
+
+def _edge_block(width: int, heads: int, edge_dim: int) -> Block:
+    """Blocks share their graph, so its relative positions enter as edge features, made once."""
+    conv = ViewAttentionConv(width, width // heads, heads, edge_dim=edge_dim, root_weight=False)
+    del conv.lin_skip  # it would never get a gradient
+    return Block(conv, width)

@@ -14,6 +14,7 @@ from pyg_hep.models.segmentation.hybrid import Hybrid
 from pyg_hep.models.segmentation.normalization import Normalization
 from pyg_hep.models.segmentation.points import Points, join_views
 from pyg_hep.models.segmentation.prongs import EmbeddedProngs, SlotProngs
+from pyg_hep.models.segmentation.shapes import SHAPE_CHANNELS
 from pyg_hep.models.segmentation.unet import UNet
 from pyg_hep.nn import SegmentationHead, SegmentationOutput
 from pyg_hep.ops.backend import at_least_float32
@@ -58,8 +59,9 @@ class Segmenter(nn.Module):
         self.backbone = _backbone(config, self.views, self.normalization)
         prongs = EmbeddedProngs if config.prongs == "embedding" else SlotProngs
         self.prongs = prongs(config.prong_channels)
+        widths = self.prongs.head_channels, SHAPE_CHANNELS * config.prong_shapes
         self.head = SegmentationHead(
-            self.backbone.out_channels, len(classes), self.prongs.head_channels
+            self.backbone.out_channels, len(classes), sum(widths)
         )
 
     def forward(self, data: HeteroData) -> SegmentationOutput:
@@ -79,7 +81,8 @@ class Segmenter(nn.Module):
         """Form prongs from raw output. A hit that is probably background is noise."""
         probability = at_least_float32(output.class_logits).softmax(dim=1)
         require_finite(probability, hits.event, "class probability")
-        features, event, prong = output.prong_features, hits.event, torch.full_like(hits.event, NONE)
+        features = output.prong_features[:, : self.prongs.head_channels]
+        event, prong = hits.event, torch.full_like(hits.event, NONE)
         if NOISE_CLASS not in self.classes:
             return Segmentation(probability, self.prongs.assign(features, event, hits.num_events))
         signal = (probability[:, self.classes.index(NOISE_CLASS)] <= 0.5).nonzero().squeeze(1)

@@ -10,17 +10,22 @@ segmenter:
     voxel_neighbors: 0
     voxel_width: 64
     voxel_heads: 2
-    set_blocks: 4
+    pair_blocks: 3
+    pair_neighbors: 96
+    set_blocks: 1
+    edge_scale: 2.5
     waves: 4
   prongs: embedding
   prong_channels: 16
+  prong_shapes: true
 training:
   epochs: 10
   batch_hits: 3500
   optimizer: muon
   muon_rate: 0.008
   learning_rate: 0.004
-  class_weight: 0.4
+  class_weight: 0.35
+  shape_weight: 0.5
   mirror: true
   max_shift: 6
-  pile_up: 0.03
+  pile_up: 0.01

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pyg_hep
+from pyg_hep import InputError, ops
+from pyg_hep.geometry import EPIC, Grid
+from pyg_hep.models.generation import cell_by_cell
+from pyg_hep.models.generation.folding import Fold
+from tests.helpers import small_generator
+
+
+@pytest.mark.parametrize("phi", [20, 100, -120])
+def test_training_sees_the_distributions_that_sampling_drew_from(phi, monkeypatch, backend):
+    """The two build the shower's past in different ways: all at once, and cell by cell."""
+    model, drawn, trained, choose = pyg_hep.load_model("epic-showers"), [], [], ops.choose
+    monkeypatch.setattr(ops, "choose", lambda *pair: drawn.append(pair[0]) or choose(*pair))
+    uniform = cell_by_cell.Sampling.uniform
+
+    def falling_within_bins(self, *shape):  # so that sorting by energy keeps the drawn order
+        numbers = uniform(self, *shape)
+        if len(shape) == 2:
+            numbers[0, :, 4] = torch.linspace(0.9, 0.1, shape[0])
+        return numbers
+
+    monkeypatch.setattr(cell_by_cell.Sampling, "uniform", falling_within_bins)
+    shower = model.generate(100, 17, phi, seed=1)
+    monkeypatch.setattr(
+        cell_by_cell, "cross_entropy", lambda logits, *_, **__: trained.append(logits) or torch.ones(())
+    )
+    model(shower)
+    cells = len(shower["cell"].x)
+    assert cells > 50
+    for stage, logits in enumerate([trained[0].roll(1, 0), *trained[1:]]):
+        expected = torch.cat(drawn[stage::4])[: len(logits)]
+        assert_close(logits.softmax(dim=1), expected.softmax(dim=1), atol=2e-4, rtol=0)
+
+
+def test_no_shower_holds_more_than_its_particle_or_runs_on():
+    model = small_generator("showers")
+    model.design.network.layer_bias.weight.data[:, :2] += torch.tensor([-50.0, 5])  # never stop
+    model.design.max_level.fill_(3)
+    showers = model.generate([1.1, 2, 100])
+    energy = ops.segment_sum(showers["cell"].x[:, 0], showers["cell"].batch, 3)
+    assert (energy <= showers.momentum).all()
+    assert energy[0] > 0.9
+    assert showers["cell"].ptr.diff()[2] == model.design.most_cells
+
+
+def test_folding_brings_every_direction_into_one_octant_and_can_be_undone():
+    direction, cell = torch.randn(200, 2), torch.randint(55, (200, 2))
+    fold, shower = Fold.of(direction, EPIC, True), torch.arange(200)
+    assert_close(fold.vector(direction), direction.abs().sort(descending=True).values)
+    assert torch.equal(fold.cells(cell, shower) - 27, fold.vector(cell - 27))
+    assert torch.equal(fold.undo(fold.cells(cell, shower), shower), cell)
+
+
+def test_only_the_grid_s_own_symmetries_are_folded():
+    grid = Grid(shape=(10, 12, 5), origin=(-45, 0, 100), pitch=(10, 10, 10), threshold=1e-3)
+    direction = torch.tensor([[-1.0, -3]])
+    assert Fold.of(direction, grid, True).vector(direction).tolist() == [[1, -3]]
+    assert Fold.of(direction, EPIC, False).vector(direction).tolist() == [[-1, -3]]
+
+
+def test_a_mirrored_particle_gives_the_mirrored_shower():
+    model = pyg_hep.load_model("epic-showers")
+    a, b = (model.generate(20, 17, phi, seed=3)["cell"].pos.numpy() for phi in (30, 150))
+    assert np.array_equal(np.unique(a * [-1, 1, 1], axis=0), np.unique(b, axis=0))
+
+
+def test_steps_are_refused():
+    with pytest.raises(InputError, match="epic-fpcd"):
+        small_generator("showers").generate(10, steps=4)
