@@ -3,65 +3,68 @@
 python benchmarks/calorimeter_table.py calorimeter_train.h5 calorimeter_validation.h5 --runs runs
 
 A model is trained, and its scored showers generated, only if they are not yet in --runs. Times
-are always measured anew. Geant4's row needs the sim extra.
+are always measured anew. `showers` has its bundled weights. Geant4's row needs the sim extra.
 """
 
 import argparse
 import tempfile
-import time
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from measure import argument_parser, print_table, seconds
 
 import pyg_hep
 from pyg_hep.data import EventDataset
 from pyg_hep.geometry import CELLS_PER_VOXEL
 from pyg_hep.io.epic_cells import EpicCellsWriter
 from pyg_hep.io.epic_images import EpicImagesWriter
+from pyg_hep.plot.style import class_color
 from pyg_hep.sim import CalorimeterSetup, run_simulation
 from pyg_hep.train import last_metrics
 
 # The paper's models take seconds a shower. They are timed with all 512 steps on a few showers,
 # and scored with fewer steps. An image costs the same whatever it holds, so two are enough.
-MODELS = {  # name: (steps when scored, showers timed)
-    "caloscore": (8, 2),
-    "fpcd-paper": (64, 32),
-    "fpcd": (None, 32),
+MODELS: dict[str, tuple[tuple[int | None, ...], int]] = {  # name: (steps scored, showers timed)
+    "caloscore": ((8,), 2),
+    "fpcd-paper": ((64, 16), 32),
+    "fpcd": ((12, 3, 6), 64),
+    "showers": ((None,), 2000),
 }
+BUNDLED = {"showers": "epic-showers"}
 SCORED, GEANT4_TIMED, SIZED, PER = 1000, 400, 500, 100_000
 TARGET_SPEED_UP = 30
 
 
-def prepare(name: str, args: argparse.Namespace, like: EventDataset) -> Path:
+def prepare(name: str, steps: int | None, args: argparse.Namespace, like: EventDataset) -> Path:
     """Train a model and generate the showers to score, unless that is done."""
     run = args.runs / name
-    if not run.exists():
+    if name not in BUNDLED and not run.exists():
         pyg_hep.train_model(name, args.train, run, minutes=args.minutes)
-    if not (showers := run / f"showers_{len(like)}.h5").exists():
-        pyg_hep.generate(showers, run, like=like, steps=MODELS[name][0])
+    if not (showers := run / f"showers_{len(like)}_{steps or 'cells'}.h5").exists():
+        pyg_hep.generate(showers, BUNDLED.get(name, run), like=like, steps=steps)
     return showers
 
 
-def seconds_a_shower(model: Any, like: EventDataset, scratch: Path) -> float:
-    """The time of `generate`, with the model's own steps and with writing."""
-    pyg_hep.generate(scratch / "timed.h5", model, like=like[:1], steps=1, progress=False)
-    start = time.perf_counter()
-    pyg_hep.generate(scratch / "timed.h5", model, like=like, progress=False)
-    return (time.perf_counter() - start) / len(like)
+def seconds_a_shower(model: Any, steps: int | None, like: EventDataset, scratch: Path) -> float:
+    """The time of `generate`, with writing."""
+    generate = partial(pyg_hep.generate, scratch / "timed.h5", model, progress=False)
+    generate(like=like[:1], steps=steps and 1)
+    return seconds(lambda: generate(like=like, steps=steps)) / len(like)
 
 
-def geant4_row() -> list[str]:
+def geant4_seconds() -> float | None:
     """Geant4 on the sample's spectrum, without its start-up."""
     try:
         chunks = run_simulation(CalorimeterSetup(), GEANT4_TIMED, seed=0, jobs=1)
-        seconds = sum(chunk[-1] for chunk in chunks) / GEANT4_TIMED
+        return sum(chunk[-1] for chunk in chunks) / GEANT4_TIMED
     except pyg_hep.InputError as error:
         print(f"Geant4 is not timed: {error}")
-        return ["not measured"]
-    return [f"{PER * seconds:,.0f} s ({GEANT4_TIMED} showers)"]
+        return None
 
 
 def disk_sizes(truth: EventDataset, scratch: Path) -> list[list[str]]:
@@ -89,18 +92,39 @@ def aucs(scores: dict[str, Any]) -> list[str]:
     return [f"{r['auc']:.3f} ± {r['error']:.3f}" if r else "no cells" for r in results]
 
 
-def print_table(header: str, rows: list[list[str]]) -> None:
-    """As Markdown."""
-    names = header.split("; ")
-    lines = [names, ["---"] * len(names), *rows]
-    print("\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines))
+def trade_off(
+    points: dict[str, list[tuple[int, float, Any]]], geant4: float | None, out: Path
+) -> None:
+    """Plot each model's (steps, seconds a shower, scores): AUC against time."""
+    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    for ax, key in zip(figure.subplots(1, 2, sharex=True), ("strong", "voxel"), strict=True):
+        for number, (name, own) in enumerate(points.items()):
+            shown = [
+                (str(steps or ""), 1000 * time, row[f"{key}_classifier"])
+                for steps, time, row in own
+            ]
+            labels, times, results = zip(
+                *[p for p in shown if p[2]] or [("", np.nan, {})], strict=True
+            )
+            auc, error = (
+                [result.get(column, np.nan) for result in results] for column in ("auc", "error")
+            )
+            ax.errorbar(times, auc, error, marker="o", color=class_color(number + 1), label=name)
+            for label, *at in zip(labels, times, auc, strict=True):
+                ax.annotate(label, at, xytext=(4, 5), textcoords="offset points", fontsize=8)
+        if geant4 is not None:
+            ax.plot(1000 * geant4, 0.5, "k*", markersize=14, label="Geant4")
+        ax.axhline(0.5, color="black", linestyle="--", linewidth=0.8)
+        ax.set(
+            xscale="log", xlabel="ms a shower, on one thread", ylabel=f"AUC of the {key} classifier"
+        )
+    ax.legend(frameon=False, title="Numbers are steps")
+    pyg_hep.plot.save_figure(figure, out)
 
 
 def main() -> None:
     """Print the tables, and save the figures in --runs."""
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argument_parser(__doc__)
     parser.add_argument("train", help="Geant4 showers to train on")
     parser.add_argument("validation", help="other Geant4 showers, to score against")
     parser.add_argument("--runs", type=Path, default="runs", help="the folder for the models")
@@ -108,36 +132,50 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     truth = pyg_hep.open_dataset(args.validation)
-    files = {name: prepare(name, args, truth[:SCORED]) for name in MODELS}
+    files = {
+        f"{name}, {steps} steps" if rank else name: prepare(name, steps, args, truth[:SCORED])
+        for name, (scored, _) in MODELS.items()
+        for rank, steps in enumerate(scored)
+    }
     scores = pyg_hep.evaluate(truth[: 2 * SCORED], files, args.runs / "figures")
 
-    rows, seconds = [], {}
+    rows, times, points, results = [], {}, {}, iter(scores["generators"].values())
     with tempfile.TemporaryDirectory() as folder:
-        for name, (scored_steps, timed) in MODELS.items():
-            model: Any = pyg_hep.load_model(args.runs / name)
-            seconds[name] = seconds_a_shower(model, truth[:timed], Path(folder))
-            last: Any = last_metrics(args.runs / name)
+        for name, (scored, timed) in MODELS.items():
+            model: Any = pyg_hep.load_model(BUNDLED.get(name, args.runs / name))
+            time_with = cache(
+                partial(seconds_a_shower, model, like=truth[:timed], scratch=Path(folder))
+            )
+            points[name] = sorted((steps or 0, time_with(steps), next(results)) for steps in scored)
+            times[name], training = time_with(own := scored[0] and model.config.steps), "bundled"
+            with_steps = f", {own} steps" if own else ""
+            if name not in BUNDLED:
+                last: Any = last_metrics(args.runs / name)
+                training = f"{last['minutes']:.0f} min, {last['events']:,.0f} showers"
             rows.append(
                 [
                     f"`{name}`",
                     f"{sum(parameter.numel() for parameter in model.parameters()):,}",
-                    f"{last['minutes']:.0f} min, {last['events']:,.0f} showers",
-                    f"{PER * seconds[name]:,.0f} s ({timed} showers, {model.config.steps} steps)",
-                    str(scored_steps or model.config.steps),
+                    training,
+                    f"{PER * times[name]:,.0f} s ({timed:,} showers{with_steps})",
+                    str(scored[0] or ""),
                     *aucs(scores["generators"][name]),
                 ]
             )
-        rows.append(["Geant4", "", "", *geant4_row(), "", *aucs(scores["geant4"])])
+        geant4 = geant4_seconds()
+        trade_off(points, geant4, args.runs / "figures" / "trade_off.png")
+        timing = f"{PER * geant4:,.0f} s ({GEANT4_TIMED} showers)" if geant4 else "not measured"
+        rows.append(["Geant4", "", "", timing, "", *aucs(scores["geant4"])])
         header = "Model; Parameters; Training; Time for 100,000 (scaled from); Steps when scored"
         print_table(f"{header}; Voxel AUC; Strong AUC", rows)
         header = f"100,000 showers (scaled from {SIZED}); On disk, gzip; Uncompressed"
         print_table(header, disk_sizes(truth, Path(folder)))
-    # The voxel classifier needs more showers to see anything in the two point models.
-    files = {name: prepare(name, args, truth) for name in ("fpcd-paper", "fpcd")}
+    # The voxel classifier needs more showers to see anything in the point models.
+    files = {name: prepare(name, MODELS[name][0][0], args, truth) for name in list(MODELS)[1:]}
     whole = pyg_hep.evaluate(truth, files)["generators"]
     rows = [[f"`{name}`", *aucs(row)] for name, row in whole.items()]
     print_table(f"On {len(truth):,} showers; Voxel AUC; Strong AUC", rows)
-    speed_up = seconds["fpcd-paper"] / seconds["fpcd"]
+    speed_up = times["fpcd-paper"] / times["fpcd"]
     print(f"\nfpcd is {speed_up:.0f} times as fast as fpcd-paper (target: {TARGET_SPEED_UP})")
 
 

@@ -1,6 +1,6 @@
 """Each op and layer beside its fastest peer: time, peak memory, and a check that they agree.
 
-python benchmarks/layers.py [--quick] [--device cuda] [--dune FOLDER]
+python benchmarks/layers.py [--quick] [--threads 1 2] [--device cuda] [--dune FOLDER]
 
 torch-cluster is a peer if it is installed. The whole run takes about ten minutes.
 """
@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ def measure(name: str, size: str, cloud: Cloud, width: int, device: str) -> tupl
     """Print one row. Returns our seconds and megabytes."""
     torch.manual_seed(0)
     contest = SUBJECTS[name].contest(cloud.to(device), width)
-    for peer, job in contest.peers.items():
+    for job in contest.peers.values():
         found, expected = contest.comparable(contest.ours()), contest.comparable(job())
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
     ours, *theirs = median_seconds([contest.ours, *contest.peers.values()], device)
@@ -99,6 +100,7 @@ def main() -> None:
     add = (parser := argument_parser(__doc__)).add_argument
     add("--quick", action="store_true", help="only the sizes that have a target, on one thread")
     add("--only", default="", metavar="TEXT", help="only the ops and layers with this in the name")
+    add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="(default: 1 2)")
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--dune", type=Path, metavar="FOLDER", help="also kNN on the event files of dune-cvn")
     args = parser.parse_args()
@@ -112,20 +114,21 @@ def main() -> None:
             clouds = {size: clouds[size] for size in (ONE, BATCH)}
         if args.dune and name.startswith("knn"):
             clouds = clouds | dune_clouds(args.dune)
-        torch.set_num_threads(1)
-        ours = {size: run(size, cloud, WIDTH) for size, cloud in clouds.items()}
-        if LARGE in ours:
-            times = [large / max(small, 1e-9) for large, small in zip(ours[LARGE], ours[SMALL], strict=True)]
-            growth.append([name, *(f"{n:.1f}" for n in times), verdict(max(times), MAX_GROWTH, True)])
-        if args.quick:
-            continue
-        for width in () if name.startswith("knn") else OTHER_WIDTHS:
-            for size in ONE, BATCH:
-                run(size, clouds[size], width)
-        torch.set_num_threads(2)
-        for size in (ONE, BATCH, LARGE) if args.device == "cpu" else ():
-            if size in clouds:
-                run(size, clouds[size], WIDTH)
+        for threads in args.threads if args.device == "cpu" and not args.quick else [1]:
+            torch.set_num_threads(threads)
+            sizes = [size for size in clouds if threads == 1 or size in (ONE, BATCH, LARGE)]
+            ours = {size: run(size, clouds[size], WIDTH) for size in sizes}
+            if SMALL in ours:
+                times = [
+                    large / max(small, 1e-9)
+                    for large, small in zip(ours[LARGE], ours[SMALL], strict=True)
+                ]
+                growth.append(
+                    [name, *(f"{n:.1f}" for n in times), verdict(max(times), MAX_GROWTH, True)]
+                )
+            if threads == 1 and not (args.quick or name.startswith("knn")):
+                for width, size in product(OTHER_WIDTHS, (ONE, BATCH)):
+                    run(size, clouds[size], width)
     if growth:
         print_table(f"From {SMALL} to {LARGE}; Time; Memory; Target", growth)
     if args.device == "cpu" and not args.only:

@@ -66,7 +66,9 @@ def score(data: list[HeteroData], results: list[Any], events: EventDataset) -> d
     scores = SegmentationScores(events.classes)
     for each, result in zip(data, results, strict=True):
         label, prong = (join_views(each, NOVA_VIEWS, name).numpy() for name in ("y", "prong"))
-        event = join_views(each, NOVA_VIEWS, "batch").numpy() if "batch" in each["xz"] else 0 * prong
+        event = (
+            join_views(each, NOVA_VIEWS, "batch").numpy() if "batch" in each["xz"] else 0 * prong
+        )
         scores.update(event, label, prong, *map(np.asarray, result))
     return scores.headline()
 
@@ -115,7 +117,10 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
                 f"`{model}`{name.removeprefix(model)}",
                 f"{runs[model][0]['parameters']:,}",
                 f"{trained['time']}; {trained['events']:,} events",
-                *(spread(own, *column) for column in (("megabytes", 1), ("seconds", 2), ("rate", 0))),
+                *(
+                    spread(own, *column)
+                    for column in (("megabytes", 1), ("seconds", 2), ("rate", 0))
+                ),
                 *(f"{first[key]:.4f}" for key in ("ovr_auc", "segmentation_accuracy")),
             ]
         )

@@ -1,4 +1,4 @@
-"""The HPST paper's image baseline: torchvision's Mask R-CNN on each view. It needs the rcnn extra."""
+"""The HPST paper's image baseline: Mask R-CNN on each view. It needs the rcnn extra."""
 
 import time
 
@@ -34,7 +34,9 @@ class MaskRCNN(nn.Module):
 
     def loss(self, event: HeteroData) -> Tensor:
         """The sum of torchvision's losses. Each prong of a view is one object."""
-        images, targets = zip(*((_image(event[v]), _objects(event[v])) for v in NOVA_VIEWS), strict=True)
+        images, targets = zip(
+            *((_image(event[v]), _objects(event[v])) for v in NOVA_VIEWS), strict=True
+        )
         return torch.stack(list(self.network(images, targets).values())).sum()
 
     @torch.no_grad()
@@ -84,6 +86,8 @@ def _objects(view: HeteroData) -> dict[str, Tensor]:
     prongs, number = view.prong[known].unique(return_inverse=True)
     masks = torch.zeros(len(prongs), *_MAP, dtype=torch.uint8)
     masks[(number, *view.pos[known].long().T)] = 1
-    votes = torch.zeros(len(prongs), len(NOVA_CLASSES)).index_put((number, view.y[known]), torch.ones(()), True)
+    votes = torch.zeros(len(prongs), len(NOVA_CLASSES)).index_put(
+        (number, view.y[known]), torch.ones(()), True
+    )
     boxes = masks_to_boxes(masks) + torch.tensor([0, 0, 1, 1])
     return {"boxes": boxes, "labels": votes.argmax(dim=1), "masks": masks}

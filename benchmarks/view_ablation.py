@@ -31,7 +31,9 @@ def run(mix: bool, seed: int, files: tuple[str, str], epochs: int, events: int |
     training, validation = map(pyg_hep.open_dataset, files)
     with tempfile.TemporaryDirectory() as folder:
         budget = {"epochs": epochs, "seed": seed}
-        model = pyg_hep.train_model(RunConfig(**config), training[:events], folder, **budget, progress=False)
+        model = pyg_hep.train_model(
+            RunConfig(**config), training[:events], folder, **budget, progress=False
+        )
     assert isinstance(model, Segmenter)
     whole, by_view = SegmentationScores(model.classes), SegmentationScores(model.classes)
     for first in range(0, len(validation), BATCH):
@@ -58,7 +60,10 @@ def main() -> None:
     jobs = (delayed(run)(*each, *settings) for each in product((True, False), SEEDS))
     mixed, apart = torch.tensor(Parallel(args.jobs)(jobs)).split(len(SEEDS))
     rows = [
-        [name, *(f"{statistics.mean(s):.4f} ± {statistics.stdev(s):.4f}" for s in scores.T.tolist())]
+        [
+            name,
+            *(f"{statistics.mean(s):.4f} ± {statistics.stdev(s):.4f}" for s in scores.T.tolist()),
+        ]
         for name, scores in (("Mixed", mixed), ("Apart", apart), ("Difference", mixed - apart))
     ]
     header = "Views; OVR AUC; Class accuracy; Segmentation accuracy; The same, within views"

@@ -66,6 +66,6 @@ def describe_prongs(
 
     count, value = count.reshape(-1, views), total(hits["x"][kept, 0]).reshape(-1, views)
     summed = np.column_stack([np.bincount(row, p, len(keys)) for p in probability[kept].T])
-    floats = summed / count.sum(axis=1, keepdims=True), value, *(v.reshape(-1, views, 2) for v in (start, direction))
-    mean, value, start, direction = (column.astype(np.float32) for column in floats)
-    return Prongs(keys >> 32, keys & 0xFFFFFFFF, mean, count.astype(np.int64), value, start, direction)
+    mean = (summed / count.sum(axis=1, keepdims=True)).astype(np.float32)
+    geometry = (rows.reshape(-1, views, 2).astype(np.float32) for rows in (start, direction))
+    return Prongs(keys >> 32, keys & 0xFFFFFFFF, mean, count.astype(np.int64), value, *geometry)

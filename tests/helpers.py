@@ -1,14 +1,17 @@
 """Files and small models that several tests need."""
 
 import json
+import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import HeteroData
 
 import pyg_hep
 from pyg_hep import nn, ops
@@ -18,10 +21,15 @@ from pyg_hep.transforms import view_edges
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+needs_onnx = pytest.mark.skipif(not find_spec("onnxruntime"), reason="needs the onnx extra")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the folder ../shared")
 
+MIP_VALUE = 9
 SEGMENTERS = {
-    "hpst": {"hybrid": {"set_blocks": 1, "decoder_blocks": 1}},
+    "hpst": {
+        "hybrid": {"pair_blocks": 1, "set_blocks": 1, "decoder_blocks": 1, "waves": 2},
+        "prong_shapes": True,
+    },
     "hpst-paper": {"unet": {"width": 8, "heads": 2, "blocks": 1}, "prongs": "slots"},
     "gat": {"gat": {"width": 8, "layers": 2}, "prongs": "slots"},
 }
@@ -43,7 +51,7 @@ def tensors_in(nested):
 
 
 def layer_and_inputs(name, nodes=12, width=6, device="cpu", dtype=torch.float32):
-    """A layer with no weight at zero, and its arguments. `layer.floats` are those with gradients."""
+    """A layer with no weight at zero, and its arguments. `layer.floats` are the real ones."""
 
     def floats(*shape):
         return torch.randn(shape, dtype=dtype).to(device).requires_grad_()
@@ -57,7 +65,7 @@ def layer_and_inputs(name, nodes=12, width=6, device="cpu", dtype=torch.float32)
             (x, ops.knn_graph(pos, 3), floats(3 * nodes, 3), None, pos),
         ),
         "InterViewAttention": lambda: (
-            nn.InterViewAttention(width, 4, "u v".split(), root_weight=False, **attention),
+            nn.InterViewAttention(width, 4, ["u", "v"], root_weight=False, **attention),
             ({"u": x, "v": floats(nodes, 6)}, view_edges(views, 3), views),
         ),
         "SetAttentionConv": lambda: (nn.SetAttentionConv(width, 4, **attention), (x, batch, pos)),
@@ -92,6 +100,20 @@ def small_generator(name):
     return model
 
 
+def separate_tracks(count, seed=0):
+    """Straight tracks of 12 planes that cross in neither view, as an event with truth."""
+    random, event, plane = np.random.default_rng(seed), HeteroData(), np.arange(12)
+    first = 20 * (np.arange(count) % 5) + random.integers(6, size=count)
+    for view in "xz", "yz":
+        lane = 10 * (np.arange(count) // 5) + 4 + random.uniform(-1, 1, count)
+        cell = lane[:, None] + random.uniform(-0.35, 0.35, (count, 1)) * (plane - 6)
+        pos = np.stack([first[:, None] + plane, cell.round()], axis=2).reshape(-1, 2)
+        event[view].pos = torch.tensor(pos).float()
+        event[view].x = torch.tensor(random.normal(1, 0.15, (len(pos), 1))).float() * MIP_VALUE
+        event[view].prong = torch.arange(count).repeat_interleave(12)
+    return event
+
+
 def sample_columns(name, events=None):
     """The datasets of a bundled sample, cut to its first events."""
     with h5py.File(pyg_hep.sample_path(name)) as file:
@@ -112,6 +134,10 @@ def write(path, columns, **attributes):
 def read(path):
     with h5py.File(path) as file:
         return {key: file[key][:] for key in file}
+
+
+def snippets(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def python(*arguments, **options):

@@ -41,7 +41,9 @@ def test_showers_from_training_to_scores(tmp_path, capsys):
     assert run("info in.h5") == run("show in.h5") == 0
     assert run("train small.yaml --data in.h5 --out run --epochs 1") == 0
     assert run("generate --out a.h5 --like in.h5 --model run") == 0
-    assert run("generate --out b.h5 --momentum 20 --theta 17 --phi -30 --events 3 --steps 4") == 0
+    particle = "--momentum 20 --theta 17 --phi -30 --events 3"
+    assert run(f"generate --out b.h5 {particle} --steps 4 --model epic-fpcd") == 0
+    assert run(f"generate --out b.h5 {particle}") == 0
     assert read("b.h5")["cluster"][:, :2].tolist() == [[20, 17]] * 3
     assert read("b.h5")["phi"].tolist() == [-30] * 3
     assert run("evaluate in.h5 a.h5 b.h5") == 0
@@ -101,6 +103,8 @@ def test_a_bad_file_gets_one_line_and_leaves_no_output(tmp_path, capsys, command
         ("predict in.h5 --out .", "is a folder"),
         ("predict in.h5 --out in.h5/p.h5", "cannot be written"),
         ("predict in.h5 --out p.h5 --model nova", "no such model; the bundled ones are"),
+        ("generate --out g.h5 --momentum 20 --events 3 --steps 4", "steps are for a diffusion"),
+        ("export --out m.onnx --steps 4", "nova-hpst: steps are for a diffusion model"),
         ("predict in.h5 --out p.h5 --model epic-fpcd", "cannot segment events"),
         ("predict calo.h5 --out p.h5", "holds showers"),
         ("generate --like in.h5 --out g.h5", "holds multi-view events"),
@@ -163,3 +167,11 @@ def test_the_shower_example_with_no_arguments(tmp_path):
     python(ROOT / "examples/calorimeter_showers.py", check=True)
     scores = json.loads((tmp_path / "shower_output/metrics.json").read_text())
     assert scores["generators"]["fpcd"]["strong_classifier"]["auc"] < 0.85
+
+
+@pytest.mark.slow
+def test_the_drop_in_example_learns_what_transformer_conv_does():
+    rows = python(ROOT / "examples/drop_in.py", "--epochs", 8, check=True).stdout.splitlines()
+    theirs, ours = (float(row.split("accuracy ")[1].split(",")[0]) for row in rows[:2])
+    assert ours == pytest.approx(theirs, abs=0.03)
+    assert ours > 0.5

@@ -16,6 +16,7 @@ from pyg_hep.models import Segmenter, SegmenterConfig
 from tests.helpers import GENERATORS, SEGMENTERS, read, sample_columns, small_generator, write
 
 FOLDERS = sorted(Path(__file__).parent.glob("released/version_*"))
+MODELS = sorted(path for folder in FOLDERS for path in folder.glob("*.safetensors"))
 
 
 def outputs(model, folder):
@@ -26,9 +27,9 @@ def outputs(model, folder):
     return torch.cat([cells.pos, cells.x.log()], dim=1)
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("name", [*SEGMENTERS, *GENERATORS])
-def test_a_model_gives_the_outputs_that_it_gave(folder, name):
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_model_gives_the_outputs_that_it_gave(path):
+    folder, name = path.parent, path.stem
     found = outputs(pyg_hep.load_model(folder / f"{name}.safetensors"), folder)
     assert_close(found.numpy(), read(folder / "outputs.h5")[name], atol=2e-3, rtol=0)
 
@@ -50,7 +51,9 @@ def store(folder):
     folder.mkdir(parents=True)
     events = write(folder / "events.h5", sample_columns("nova", 1))
     narrow = {"hit_width": 8, "voxel_width": 8, "voxel_heads": 2, "set_blocks": 1}
-    configs = SEGMENTERS | {"hpst": {"hybrid": narrow}}
+    configs = SEGMENTERS | {
+        "hpst": SEGMENTERS["hpst"] | {"hybrid": SEGMENTERS["hpst"]["hybrid"] | narrow}
+    }
     models = {name: Segmenter(SegmenterConfig(**config)) for name, config in configs.items()}
     for parameter in (p for model in models.values() for p in model.parameters()):
         parameter.data += 0.05 * torch.randn_like(parameter)

@@ -31,12 +31,15 @@ def test_views_of_any_name_get_their_nearest_hits(axis):
         a, b = data[source].pos, data[target].pos
         expected = nearest(a, b, 3) if source == target else nearest(a[:, along], b[:, along], 4)
         assert pairs(graph[source, "to", target].edge_index) == expected
-    assert graph["trigger"].keys() == ["x"]
+    assert list(graph["trigger"]) == ["x"]
 
 
 def test_a_batch_gets_the_edges_of_its_events():
     events, transform = [event(u=5, v=0), event(u=0, v=0), event(u=7, v=4)], ViewGraph(3)
-    together, apart = transform(Batch.from_data_list(events)), Batch.from_data_list([*map(transform, events)])
+    together, apart = (
+        transform(Batch.from_data_list(events)),
+        Batch.from_data_list([*map(transform, events)]),
+    )
     torch.testing.assert_close(together.edge_index_dict, apart.edge_index_dict)
 
 
@@ -49,7 +52,11 @@ def test_one_view_needs_no_hetero_data():
 
 @pytest.mark.parametrize(
     ("transform", "message"),
-    [(ViewGraph(views=["u", "w"]), "only"), (ViewGraph(shared_axis=2), "column 2"), (KNNGraph(), "ViewGraph")],
+    [
+        (ViewGraph(views=["u", "w"]), "only"),
+        (ViewGraph(shared_axis=2), "column 2"),
+        (KNNGraph(), "ViewGraph"),
+    ],
 )
 def test_what_cannot_be_connected_is_refused(transform, message):
     with pytest.raises(ValueError, match=message):

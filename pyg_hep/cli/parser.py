@@ -54,7 +54,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(commands.predict).add_argument
     add("files", nargs="+", metavar="FILE", help=_FILES)
-    add("--out", required=True, metavar="PRED.h5", help="the file to write, with a row a hit and a row a prong")
+    add(
+        "--out",
+        required=True,
+        metavar="PRED.h5",
+        help="the file to write, with a row a hit and a row a prong",
+    )
     add("--model", help=f"{_MODEL} (default: nova-hpst)")
     add("--batch-size", type=_positive(int), metavar="N", help="events a batch (default: by size)")
 
@@ -70,7 +75,9 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.export).add_argument
     add("--out", required=True, metavar="MODEL.onnx", help="the file to write")
     add("--model", help=f"{_MODEL} (default: nova-hpst)")
-    add("--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)")
+    add(
+        "--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)"
+    )
     return parser
 
 
@@ -85,7 +92,9 @@ def _generate_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="GEN.h5", help="the file to write")
     add("--model", help=f"{_MODEL} (default: epic-showers)")
     add("--seed", type=int, metavar="N", help="the same seed gives the same showers (default: 0)")
-    add("--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)")
+    add(
+        "--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)"
+    )
 
 
 def _simulate_arguments(parser: argparse.ArgumentParser) -> None:

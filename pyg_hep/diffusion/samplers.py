@@ -62,7 +62,17 @@ def second_order(
     if not rows:
         return noise
 
-    def step(t: Any, s: Any, slope: Any, rho: Any, kept: Any, added: Any, new: Tensor, x: Tensor, previous: Tensor) -> tuple[Tensor, Tensor]:
+    def step(
+        t: Any,
+        s: Any,
+        slope: Any,
+        rho: Any,
+        kept: Any,
+        added: Any,
+        new: Tensor,
+        x: Tensor,
+        previous: Tensor,
+    ) -> tuple[Tensor, Tensor]:
         data, implied_noise = denoised(x, t, velocity(x, t))
         change = (data - previous) * slope
         implied_noise = kept * (implied_noise - rho * change) + added * new

@@ -83,7 +83,9 @@ class OneShower(nn.Module):
 
     def example(self) -> tuple[tuple[Tensor, ...], Any]:
         """Inputs to trace. No size varies."""
-        return tuple(row.clone() for row in (*self.particle, *(n[0] for n in self.numbers.values()))), None
+        return tuple(
+            row.clone() for row in (*self.particle, *(n[0] for n in self.numbers.values()))
+        ), None
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Cell indices (N, 3), their centres in mm (N, 3) and their energies in GeV (N,)."""
@@ -115,10 +117,15 @@ class OneShower(nn.Module):
         """`Grid.read_out`, for the first shower."""
         grid, (nx, ny, nz) = self.model.grid, self.model.grid.shape
         # One more cell, of a shower that is dropped, keeps these tensors from being empty too.
-        key = ((cells.shower * nz + cells.cell[:, 2]) * nx + cells.cell[:, 0]) * ny + cells.cell[:, 1]
+        key = ((cells.shower * nz + cells.cell[:, 2]) * nx + cells.cell[:, 0]) * ny + cells.cell[
+            :, 1
+        ]
         key, row = torch.cat([key, torch.tensor([grid.size])]).unique(return_inverse=True)
         energy = ops.segment_sum(torch.cat([cells.energy, torch.zeros(1)]), row, key.size(0))
         seen = ((key < grid.size) & (energy >= grid.threshold)).nonzero().squeeze(1)
         cell = torch.stack([key // ny % nx, key % ny, key // (nx * ny)], dim=1)
-        pos = (cell.double() * torch.tensor(grid.pitch, dtype=torch.double) + torch.tensor(grid.origin, dtype=torch.double)).float()
+        pos = (
+            cell.double() * torch.tensor(grid.pitch, dtype=torch.double)
+            + torch.tensor(grid.origin, dtype=torch.double)
+        ).float()
         return cell.index_select(0, seen), pos.index_select(0, seen), energy.index_select(0, seen)

@@ -17,7 +17,9 @@ def _integers(*values: int) -> Any:
     return op.Constant(value_ints=list(values))
 
 
-def _stable_sort(rows: Any, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:
+def _stable_sort(
+    rows: Any, stable: bool | None = None, dim: int = -1, descending: bool = False
+) -> Any:
     """ONNX defines that TopK puts the lower index first in a tie."""
     size = op.Gather(op.Shape(rows), _integers(dim))
     return op.TopK(rows, size, axis=dim, largest=descending, sorted=True)
@@ -32,7 +34,9 @@ def _attention(query: Any, key: Any, value: Any, mask: Any = None) -> Any:
     scale = op.CastLike(op.Constant(value_float=query.shape[-1] ** -0.5), query)
     logits = op.MatMul(op.Mul(query, scale), op.Transpose(key, perm=[0, 1, 3, 2]))
     if mask is not None:
-        logits = op.Add(logits, op.Mul(op.CastLike(op.Not(mask), query), op.Constant(value_float=-1e30)))
+        logits = op.Add(
+            logits, op.Mul(op.CastLike(op.Not(mask), query), op.Constant(value_float=-1e30))
+        )
     return op.MatMul(op.Softmax(logits, axis=-1), value)
 
 
@@ -44,7 +48,9 @@ def _is_in(elements: Any, others: Any, assume_unique: bool = False, invert: bool
 
 def _bucketize(values: Any, edges: Any, out_int32: bool = False, right: bool = False) -> Any:
     passed = (op.LessOrEqual if right else op.Less)(edges, op.Unsqueeze(values, _integers(-1)))
-    return op.ReduceSum(op.Cast(passed, to=_INT32 if out_int32 else _INT64), _integers(-1), keepdims=0)
+    return op.ReduceSum(
+        op.Cast(passed, to=_INT32 if out_int32 else _INT64), _integers(-1), keepdims=0
+    )
 
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {

@@ -168,10 +168,13 @@ class HDF5Writer:
 
 
 def extend(group: h5py.Group, name: str, rows: NDArray) -> None:
-    """Add rows to a compressed dataset. If they are wider than the earlier ones, those get zeros."""
+    """Add rows to a compressed dataset. If they are wider than earlier ones, those get zeros."""
     shape = rows.shape[1:]
     if name not in group:
-        chunks = (max(_CHUNK_NUMBERS // int(np.prod(shape)), 1), *shape)
+        chunks = (
+            max(_CHUNK_NUMBERS // (int(np.prod(shape)) * max(rows.itemsize // 8, 1)), 1),
+            *shape,
+        )
         growing = {"chunks": chunks, "maxshape": (None,) * rows.ndim}
         group.create_dataset(name, (0, *shape), rows.dtype, compression="gzip", **growing)
     dataset = group[name]

@@ -23,10 +23,11 @@ _IDENTIFIERS = ("event_id", "file_id")
 class PredictionWriter:
     """Fills a file batch by batch. `write_predictions` makes one."""
 
-    def __init__(self, file: h5py.File, hits: int, classes: Sequence[str], views: Sequence[str]) -> None:
-        self._row, self._prongs = 0, file.create_group("prongs")
-        self._prongs.attrs["views"] = list(views)
-        file.attrs.update(format_version=FORMAT_VERSION, classes=list(classes))
+    def __init__(
+        self, file: h5py.File, hits: int, classes: Sequence[str], views: Sequence[str]
+    ) -> None:
+        self._row, self._file = 0, file
+        file.attrs.update(format_version=FORMAT_VERSION, classes=list(classes), views=list(views))
         self._datasets = [
             file.create_dataset(PROBABILITY, (hits, len(classes)), np.float32),
             *(file.create_dataset(name, (hits,), np.int64) for name in (PRONG, *_IDENTIFIERS)),
@@ -42,9 +43,12 @@ class PredictionWriter:
     def append_prongs(self, columns: HitColumns, table: Mapping[str, NDArray]) -> None:
         """Add rows to the table of prongs. Its column `event` counts the events of `columns`."""
         identifiers = {name: columns.events[name][table["event"]] for name in _IDENTIFIERS}
-        for name, rows in {**identifiers, **table}.items():
-            if name != "event":
-                extend(self._prongs, name, rows)
+        fields = identifiers | {name: rows for name, rows in table.items() if name != "event"}
+        layout = [(name, rows.dtype, rows.shape[1:]) for name, rows in fields.items()]
+        records = np.empty(len(table["event"]), layout)
+        for name, rows in fields.items():
+            records[name] = rows
+        extend(self._file, "prongs", records)
 
 
 @contextmanager

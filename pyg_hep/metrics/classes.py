@@ -15,7 +15,7 @@ _CALIBRATION_BINS = 10
 
 
 class ClassScores:
-    """One-versus-rest AUC, calibration and the confusion matrix, over hits that have a true class."""
+    """One-versus-rest AUC, calibration and the confusion matrix, over hits with a true class."""
 
     def __init__(self, num_classes: int) -> None:
         self.confusion = np.zeros((num_classes, num_classes), np.int64)
@@ -34,7 +34,9 @@ class ClassScores:
         claims = zip([*shares, shares.max(axis=0)], [*range(len(shares)), best], strict=True)
         for sums, (share, claimed) in zip(self.calibration, claims, strict=True):
             bins = np.minimum(share * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
-            sums += [np.bincount(bins, w, _CALIBRATION_BINS) for w in (None, share, label == claimed)]
+            sums += [
+                np.bincount(bins, w, _CALIBRATION_BINS) for w in (None, share, label == claimed)
+            ]
         for number, counts in enumerate(self._counts):
             rest = np.delete(probability, number, axis=0).sum(axis=0)
             with np.errstate(divide="ignore"):

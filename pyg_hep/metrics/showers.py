@@ -113,7 +113,12 @@ class ShowerSample:
             strong = strong_auc(np.concatenate(self._features), np.concatenate(other._features))
         voxel = voxel_auc(np.concatenate(self._images), np.concatenate(other._images))
         distances = {"voxel_emd": self.voxels.distances(other.voxels), "cell_emd": cells}
-        return {"showers": other.voxels.showers, **_classifiers(voxel, strong), **distances, "response": other.response(self.momentum_edges())}
+        return {
+            "showers": other.voxels.showers,
+            **_classifiers(voxel, strong),
+            **distances,
+            "response": other.response(self.momentum_edges()),
+        }
 
     def momentum_edges(self) -> NDArray:
         """Five bins of equal width in the logarithm, or one if all momenta are the same."""
@@ -129,8 +134,14 @@ class ShowerSample:
         momentum = np.concatenate(self._momentum)
         ratio, rows = (self.cells or self.voxels).energy / momentum, []
         for low, high in pairwise(edges):
-            own = ratio[(momentum >= low) & ((momentum < high) | (high == edges[-1]) & (momentum <= high))]
-            row: dict[str, Any] = {"low_gev": float(low), "high_gev": float(high), "showers": len(own)}
+            own = ratio[
+                (momentum >= low) & ((momentum < high) | (high == edges[-1]) & (momentum <= high))
+            ]
+            row: dict[str, Any] = {
+                "low_gev": float(low),
+                "high_gev": float(high),
+                "showers": len(own),
+            }
             row |= dict.fromkeys(("mean", "mean_error", "resolution", "resolution_error"))
             if len(own) > 1 and (spread := own.std()) > 0:
                 miss = (own - own.mean()) / spread
@@ -138,7 +149,9 @@ class ShowerSample:
                 influence = (miss**2 - 1) / 2 - resolution * miss  # the delta method
                 row |= {"mean": own.mean(), "mean_error": spread / root, "resolution": resolution}
                 row["resolution_error"] = resolution * influence.std() / root
-            rows.append({name: float(v) if isinstance(v, np.floating) else v for name, v in row.items()})
+            rows.append(
+                {name: float(v) if isinstance(v, np.floating) else v for name, v in row.items()}
+            )
         return rows
 
     def compare_halves(self, most: int) -> dict[str, Any]:

@@ -71,7 +71,9 @@ class InterViewAttention(nn.Module):
             raise ValueError(f"expected a list of distinct view names, got {views!r}")
         self.views = tuple(views)
         self.relations = list(product(self.views, repeat=2))
-        widths = in_channels if isinstance(in_channels, Mapping) else dict.fromkeys(views, in_channels)
+        widths = (
+            in_channels if isinstance(in_channels, Mapping) else dict.fromkeys(views, in_channels)
+        )
         self.convs = _Convs()
         for source, target in self.relations:
             within = source == target

@@ -122,7 +122,9 @@ class SetAttentionConv(MessagePassing):
         assert self.frequency is not None
         with torch.autocast(pos.device.type, enabled=False):
             frequency = at_least_float32(self.frequency)
-            angle = (pos.to(frequency.dtype) @ frequency.flatten(1)).unflatten(1, frequency.shape[1:])
+            angle = (pos.to(frequency.dtype) @ frequency.flatten(1)).unflatten(
+                1, frequency.shape[1:]
+            )
         return angle.cos(), angle.sin()
 
     def __repr__(self) -> str:

@@ -70,19 +70,32 @@ def _definition(
     source, target = edges[0], edges[1]
     if torch.compiler.is_exporting():
         return _by_table(query, key, value, source, target, attr, weight)
-    pairs = query.index_select(0, target), key.index_select(0, source), value.index_select(0, source)
+    pairs = (
+        query.index_select(0, target),
+        key.index_select(0, source),
+        value.index_select(0, source),
+    )
     messages, _ = attention_messages(*pairs, target, query.size(0), attr, weight)
     return segment_sum(messages, target, query.size(0))
 
 
 def _by_table(
-    query: Tensor, key: Tensor, value: Tensor, source: Tensor, target: Tensor, attr: Tensor | None, weight: Tensor | None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    source: Tensor,
+    target: Tensor,
+    attr: Tensor | None,
+    weight: Tensor | None,
 ) -> Tensor:
     """With each target's edges side by side, so ONNX Runtime can multiply and need not scatter."""
     edge, real = side_by_side(target, query.size(0))
     neighbor, channels = pad(source, (0, 1)).index_select(0, edge.flatten()), query.size(2)
     query = query.transpose(0, 1).unsqueeze(2) * channels**-0.5
-    keys, values = (rows.transpose(0, 1).index_select(1, neighbor).unflatten(1, edge.shape) for rows in (key, value))
+    keys, values = (
+        rows.transpose(0, 1).index_select(1, neighbor).unflatten(1, edge.shape)
+        for rows in (key, value)
+    )
     logits, real = (keys @ query.mT).squeeze(3), real.to(query.dtype)
     if attr is not None and weight is not None:
         attr = pad(attr, (0, 0, 0, 1)).index_select(0, edge.flatten()).unflatten(0, edge.shape)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_hep.errors import InputError
 
-__all__ = ["batch_or_zeros", "all_finite", "require_finite"]
+__all__ = ["all_finite", "batch_or_zeros", "require_finite"]
 
 
 def batch_or_zeros(batch: Tensor | None, points: Tensor) -> Tensor:

@@ -41,7 +41,9 @@ def _choose(logits: Tensor, uniform: Tensor) -> Tensor:
 
 def _sum(terms: Tensor, direct: Tensor, codes: Tensor, meaning: Tensor) -> Tensor:
     if not len(terms) == len(direct) == len(codes) or codes.size(1) % direct.size(1):
-        raise ValueError("expected a row of choices, and whole runs of codes, for each row of terms")
+        raise ValueError(
+            "expected a row of choices, and whole runs of codes, for each row of terms"
+        )
     return torch.from_numpy(kernels.sum_terms(*map(as_array, (terms, direct, codes, meaning))))
 
 

@@ -65,12 +65,16 @@ def _definition(
     def over_event(reduce: Callable[..., Tensor], rows: Tensor) -> Tensor:
         return reduce(rows.to(embedding.dtype), batch, batch.size(0)).index_select(0, batch)
 
-    def find_one(free: Tensor, least: Tensor, cluster: Tensor, number: Tensor) -> tuple[Tensor, ...]:
+    def find_one(
+        free: Tensor, least: Tensor, cluster: Tensor, number: Tensor
+    ) -> tuple[Tensor, ...]:
         best = over_event(segment_max, merit * free)
         is_seed = (merit == best).unsqueeze(1)
         seed = over_event(segment_sum, embedding * is_seed)
         near = (free & ((embedding - seed).square().sum(dim=1) <= radius**2)).unsqueeze(1)
-        centre = over_event(segment_sum, embedding * near) / over_event(segment_sum, near).clamp(min=1)
+        centre = over_event(segment_sum, embedding * near) / over_event(segment_sum, near).clamp(
+            min=1
+        )
         distance = (embedding - centre).square().sum(dim=1)
         taken = free & ((distance <= radius**2) | (merit == best))
         cost = distance - size_bonus * over_event(segment_sum, taken).clamp(min=1).log()
@@ -78,7 +82,12 @@ def _definition(
         joins = (best > 0) & (cost < least)
         return free & ~taken, cost.where(joins, least), number.where(joins, cluster), number + 1
 
-    state = merit > 0, torch.full_like(score, torch.inf), torch.zeros_like(batch), batch.new_zeros(())
+    state = (
+        merit > 0,
+        torch.full_like(score, torch.inf),
+        torch.zeros_like(batch),
+        batch.new_zeros(()),
+    )
     return repeat_while(lambda free, *_: free.sum() > 0, find_one, *state)[2]
 
 
@@ -92,4 +101,6 @@ def _cluster(
     return torch.from_numpy(found).to(batch.device)
 
 
-_cluster_op = kernel_op("cluster_embeddings", _cluster, lambda _, __, batch, *___: torch.empty_like(batch))
+_cluster_op = kernel_op(
+    "cluster_embeddings", _cluster, lambda _, __, batch, *___: torch.empty_like(batch)
+)

@@ -46,11 +46,15 @@ def snap_to_free_cells(pos: Tensor, group: Tensor, shape: tuple[int, int]) -> Te
         keys = group[waiting].unsqueeze(1) * plane + options[..., 0] * shape[1] + options[..., 1]
         distance = (options - pos[waiting].unsqueeze(1)).square().sum(dim=2)
         distance, choice = distance.masked_fill(torch.isin(keys, taken), torch.inf).min(dim=1)
-        wanted = keys.gather(1, choice.unsqueeze(1)).squeeze(1).masked_fill(distance == torch.inf, -1)
+        wanted = (
+            keys.gather(1, choice.unsqueeze(1)).squeeze(1).masked_fill(distance == torch.inf, -1)
+        )
         wanted, order = wanted.sort(stable=True)
         won = wanted.masked_fill(wanted == torch.cat([wanted[:1] - 1, wanted[:-1]]), -1)
         # Widening only when nobody can move keeps each group's result its own.
-        return taken.scatter(0, waiting[order], won), radius + ((won.max() < 0) | (radius == 0)).long()
+        return taken.scatter(0, waiting[order], won), radius + (
+            (won.max() < 0) | (radius == 0)
+        ).long()
 
     start = torch.full_like(group, -1), group.new_zeros(())
     taken = repeat_while(lambda taken, _: (taken < 0).sum() > 0, place_some, *start)[0] % plane

@@ -23,7 +23,6 @@ __all__ = ["knn", "knn_graph"]
 # The definition compares this many pairs at a time, which keeps its memory linear in points.
 _PAIRS_PER_CHUNK = {"cpu": 1 << 21, "cuda": 1 << 24}
 _EXPORTED_ROWS = 256
-_FAR = 1e41  # more than any float32
 # A GPU compares all pairs of an event. Past this many points the host's tree is faster, and so it
 # is for so few that the GPU would only be starting kernels.
 _LARGE_EVENT, _FEW_QUERIES = 2_000, 5_000
@@ -117,7 +116,9 @@ def _definition(
         start = torch.searchsorted(event, batch_y := batch_y.contiguous())
         count = torch.searchsorted(event, batch_y, right=True) - start
         edges = (count - int(loop is False)).clamp(max=k).sum()
-        window, edges, finite = torch.stack([count.max(), edges, all_finite(x) & all_finite(y)]).tolist()
+        window, edges, finite = torch.stack(
+            [count.max(), edges, all_finite(x) & all_finite(y)]
+        ).tolist()
         if not torch.compiler.is_compiling():
             if not finite:
                 _refuse(x, y, batch_x, batch_y)
@@ -126,28 +127,37 @@ def _definition(
     # A window may run past the last point, into padding that belongs to no event.
     slot, spare = torch.arange(window + k, device=x.device), (0, window + k)
     points = [pad(_at(x[:, axis], order), spare) for axis in range(dims)]
-    events, numbers = pad(event.double(), spare, value=torch.inf), pad(order, spare)
-    # A float32 leaves room in a float64 for a candidate's rank, which breaks ties.
-    tie_break = 1 + slot.double() * 2.0**-50
+    # A float32 leaves room in a float64 for a candidate's rank, which breaks ties. ONNX defines
+    # that the lower rank wins, so it needs no such room.
+    wide = torch.float32 if start is None else torch.float64
+    far, tie_break = torch.finfo(wide).max / 4, 1 + slot.to(wide) * 2.0**-50
+    numbers, query_event = pad(order, spare), batch_y.to(wide)
+    events, identities = pad(event.to(wide), spare, value=torch.inf), numbers.to(wide)
 
     def nearest(query: Tensor) -> Tensor:
         """Each query's k points, with -1 for none. ONNX's runtimes are slow with masks."""
         rank = slot[None] if start is None else start[query, None] + slot
+
+        def differs(candidates: Tensor, own: Tensor) -> Tensor:
+            return (_at(candidates, rank) - own[:, None]).abs().clamp(max=1.0)
+
         own = y.index_select(0, query)
         gaps = [_at(along, rank) - own[:, axis, None] for axis, along in enumerate(points)]
         distance = reduce(torch.add, [gap * gap for gap in gaps])
-        key = distance.float().double().clamp(1e-60, _FAR / 100) * tie_break
+        key = distance.float().to(wide).clamp(torch.finfo(wide).tiny, far / 2)
+        key = key if start is None else key * tie_break
         if loop is not None:
-            other = (_at(numbers.double(), rank) - query[:, None].double()).abs().clamp(max=1)
-            key = key * other if loop else key + (1 - other) * _FAR
-        key = key + (_at(events, rank) - _at(batch_y, query)[:, None].double()).abs() * _FAR
-        key, place = key.topk(k, largest=False)
-        return _at(numbers, place + rank[:, :1]).masked_fill(key >= _FAR, -1)
+            other = differs(identities, query.to(wide))
+            key = key * other if loop else key + (1 - other) * far
+        key, place = (key + differs(events, _at(query_event, query)) * far).topk(k, largest=False)
+        return _at(numbers, place + rank[:, :1]).masked_fill(key >= far, -1)
 
     found = _in_chunks(nearest, queries, window + k, k)
     kept = found >= 0
     query, place = (kept.nonzero() if start is None else kept.nonzero_static(size=edges)).unbind(1)
-    return torch.stack([query, _at(found.flatten(), query * k + place)][:: 1 if loop is None else -1])
+    return torch.stack(
+        [query, _at(found.flatten(), query * k + place)][:: 1 if loop is None else -1]
+    )
 
 
 def _at(table: Tensor, index: Tensor) -> Tensor:
@@ -167,7 +177,10 @@ def _in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, pairs: int, k
         own = chunk.minimum(rows[-1])
         return chunk + _EXPORTED_ROWS, found.scatter(0, own[:, None].expand(-1, k), function(own))
 
-    start = torch.arange(torch.sym_min(rows.size(0), _EXPORTED_ROWS)), rows.new_zeros(rows.size(0), k)
+    start = (
+        torch.arange(torch.sym_min(rows.size(0), _EXPORTED_ROWS)),
+        rows.new_zeros(rows.size(0), k),
+    )
     return repeat_while(lambda chunk, _: chunk[0] <= rows[-1], step, *start)[1]
 
 

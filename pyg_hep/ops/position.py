@@ -47,7 +47,9 @@ def local_image(value: Tensor, pos: Tensor, edge_index: Tensor, radius: int) -> 
         pixel = pixel * side + (along + radius)
     pixels = side ** pos.size(1)
     blank = value.new_zeros(pos.size(0) * pixels)
-    images = [blank.scatter_add(0, pixel, c.index_select(0, edge_index[0]) * inside) for c in value.T]
+    images = [
+        blank.scatter_add(0, pixel, c.index_select(0, edge_index[0]) * inside) for c in value.T
+    ]
     return torch.stack(images).view(value.size(1), pos.size(0), pixels).permute(1, 2, 0)
 
 

@@ -51,7 +51,9 @@ def set_attention(query: Tensor, key: Tensor, value: Tensor, layout: SetLayout |
     """
     if layout is not None and torch.compiler.is_exporting():
         torch._check(query.size(0) > 0)
-        return _attend(query[None], key[None], value[None], layout.batch[:, None] == layout.source_batch)
+        return _attend(
+            query[None], key[None], value[None], layout.batch[:, None] == layout.source_batch
+        )
     if layout is not None and torch.compiler.is_compiling():
         return _untraced_op(query, key, value, layout.batch, layout.source_batch)
     if layout is None or layout.padding is None:
@@ -61,7 +63,9 @@ def set_attention(query: Tensor, key: Tensor, value: Tensor, layout: SetLayout |
     lengths = [n * size for n, _, size in shapes]
     keys, values = (rows.index_select(0, sources).split(lengths) for rows in (key, value))
     outputs = []
-    for (sets, *_), mask, *bucket in zip(shapes, real.split(lengths), queries, keys, values, strict=True):
+    for (sets, *_), mask, *bucket in zip(
+        shapes, real.split(lengths), queries, keys, values, strict=True
+    ):
         q, k, v = (rows.unflatten(0, (sets, -1)) for rows in bucket)
         outputs.append(_attend(q, k, v, mask.view(sets, 1, 1, -1)))
     outputs.append(query.new_zeros(1, *query.shape[1:]))
@@ -108,7 +112,9 @@ def _pad(batch: Tensor, source_batch: Tensor) -> _Padding | None:
     slots[members[0][real[0]]] = np.flatnonzero(real[0])
     arrays = members[0], members[-1], real[-1], slots
     shapes = list(zip(np.diff(cuts).tolist(), *widths.tolist(), strict=True))
-    return _Padding(shapes, *(torch.from_numpy(a).to(batch.device, non_blocking=True) for a in arrays))
+    return _Padding(
+        shapes, *(torch.from_numpy(a).to(batch.device, non_blocking=True) for a in arrays)
+    )
 
 
 def _group(numbers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -129,7 +135,9 @@ def _cut(sizes: NDArray, most_wasted: int) -> list[int]:
 
 
 # The buckets depend on the data, so `torch.compile` sees one op. Its backward pass starts anew.
-def _untraced(query: Tensor, key: Tensor, value: Tensor, batch: Tensor, source_batch: Tensor) -> Tensor:
+def _untraced(
+    query: Tensor, key: Tensor, value: Tensor, batch: Tensor, source_batch: Tensor
+) -> Tensor:
     return set_attention(query, key, value, SetLayout.from_batch(batch, source_batch)).contiguous()
 
 

@@ -104,20 +104,37 @@ def plot_distributions(truth: Distributions, generated: Mapping[str, Distributio
 def plot_response(truth: ShowerSample, generated: Mapping[str, ShowerSample]) -> Figure:
     """Response and resolution against momentum, each over its ratio to Geant4."""
     figure, edges = Figure(figsize=(11, 5), layout="constrained"), truth.momentum_edges()
-    axes, momentum = figure.subplots(2, 2, sharex=True, height_ratios=(2, 1)), (edges[1:] * edges[:-1]) ** 0.5
+    axes, momentum = (
+        figure.subplots(2, 2, sharex=True, height_ratios=(2, 1)),
+        (edges[1:] * edges[:-1]) ** 0.5,
+    )
     tables = [sample.response(edges) for sample in (truth, *generated.values())]
-    panels = ("mean", "Response: energy seen / momentum", 0.02), ("resolution", "Resolution: spread / mean", 0.1)
+    panels = (
+        ("mean", "Response: energy seen / momentum", 0.02),
+        ("resolution", "Resolution: spread / mean", 0.1),
+    )
     for (top, ratio), (key, label, band) in zip(axes.T, panels, strict=True):
-        columns = [np.array([[row[key], row[f"{key}_error"]] for row in t], float).T for t in tables]
+        columns = [
+            np.array([[row[key], row[f"{key}_error"]] for row in t], float).T for t in tables
+        ]
         (reference, _), bars = columns[0], []
         for number, (values, errors) in enumerate(columns):
-            style: dict[str, Any] = {"color": class_color(number) if number else "black", "marker": "o", "markersize": 4}
+            style: dict[str, Any] = {
+                "color": class_color(number) if number else "black",
+                "marker": "o",
+                "markersize": 4,
+            }
             bars.append(top.errorbar(momentum * 1.03**number, values, errors, **style))
             ratio.errorbar(momentum * 1.03**number, values / reference, errors / reference, **style)
         for level in 1 - band, 1 + band:
             ratio.axhline(level, color="red", linestyle="--", linewidth=0.8)
         top.set_ylabel(label)
-        ratio.set(xlabel="Momentum [GeV]", xscale="log", ylabel=f"Over {_REFERENCE}", xlim=(edges[0] / 1.2, edges[-1] * 1.2))
+        ratio.set(
+            xlabel="Momentum [GeV]",
+            xscale="log",
+            ylabel=f"Over {_REFERENCE}",
+            xlim=(edges[0] / 1.2, edges[-1] * 1.2),
+        )
     axes[0, 0].legend(bars, [_REFERENCE, *map(literal, generated)], frameon=False)
     return figure
 

@@ -21,7 +21,9 @@ def pile_up(batch: Batch) -> Batch:
     """
     views, events = batch.node_types, batch.num_graphs
     hits = sum(len(batch[view].pos) for view in views)
-    merged = int(torch.randint(2, max(min(_MOST_EVENTS, _MOST_HITS * events // (hits + 1)), 2) + 1, ()))
+    merged = int(
+        torch.randint(2, max(min(_MOST_EVENTS, _MOST_HITS * events // (hits + 1)), 2) + 1, ())
+    )
     prong = torch.cat([batch[view].prong for view in views])
     event = torch.cat([batch[view].batch for view in views])
     if not bool((prong != NONE).any()):

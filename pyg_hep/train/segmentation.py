@@ -54,17 +54,25 @@ class SegmentationTask(Task):
         )
         if self.model.config.prong_shapes:
             value = join_views(batch, self.model.views, "x") / self.model.normalization.value_scale
-            total = total + self.config.shape_weight * shape_loss(features[:, channels:], prong, value, hits)
+            total = total + self.config.shape_weight * shape_loss(
+                features[:, channels:], prong, value, hits
+            )
         return total / max(len(label), 1)
 
     @torch.no_grad()
     def finish(self, held_out: Iterable[Batch]) -> None:
         """Calibrate the classes, by the temperature that makes the held-out labels most likely."""
-        pairs = [(self.model(batch).class_logits, join_views(batch, self.model.views, "y")) for batch in held_out]
+        pairs = [
+            (self.model(batch).class_logits, join_views(batch, self.model.views, "y"))
+            for batch in held_out
+        ]
         logits, label = (torch.cat(column).cpu() for column in zip(*pairs, strict=True))
         if (label != NONE).sum() < _LEAST_HITS_TO_CALIBRATE:
             return
-        best = minimize_scalar(lambda scale: float(losses.class_loss(float(scale) * logits.double(), label)), bounds=(0.25, 2))
+        best = minimize_scalar(
+            lambda scale: float(losses.class_loss(float(scale) * logits.double(), label)),
+            bounds=(0.25, 2),
+        )
         for parameter in self.model.head.output.parameters():
             parameter[: logits.size(1)] *= float(best.x)
 

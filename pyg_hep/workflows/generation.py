@@ -72,7 +72,10 @@ def generate(
     size, on_cpu = generator.design.batch_showers, generator.particles.quantiles.is_cpu
 
     def draw(first: int) -> Any:
-        own = (None if all_ is None else all_[first : first + size].copy() for all_ in (momenta, thetas))
+        own = (
+            None if all_ is None else all_[first : first + size].copy()
+            for all_ in (momenta, thetas)
+        )
         return generator.draw(*own, phi, seed, first, steps)  # type: ignore[call-arg]
 
     layout = EpicCellsWriter if generator.output_grid == generator.grid else EpicImagesWriter

@@ -51,7 +51,9 @@ def predict(
     batch_hits = _BATCH_HITS if batch_size is None else hits
     with (
         atomic_file(out, inputs) as scratch,
-        write_predictions(scratch, hits, segmenter.classes, segmenter.views, dataset.paths) as writer,
+        write_predictions(
+            scratch, hits, segmenter.classes, segmenter.views, dataset.paths
+        ) as writer,
         progress_bar(progress, "segmenting", len(dataset)) as bar,
         torch.inference_mode(),
     ):

@@ -42,14 +42,18 @@ def prong_graph(
     if sorted(event.node_types) != sorted(views) or "predicted_prong" not in event[views[0]]:
         event = segmenter.annotate(event)
     names = "pos", "x", "predicted_prong", "class_probability"
-    pos, x, prong, probability = (join_views(event, views, name).numpy(force=True) for name in names)
+    pos, x, prong, probability = (
+        join_views(event, views, name).numpy(force=True) for name in names
+    )
     if probability.shape[1] != len(classes):
         raise InputError(
             f"the event has {probability.shape[1]} classes but the model has {len(classes)}; "
             f"pass the model that annotated it"
         )
     view = np.repeat(np.arange(len(views)), [len(event[name].pos) for name in views])
-    table = describe_prongs(0 * view, {"view": view, "pos": pos, "x": x}, prong, probability, len(views))
+    table = describe_prongs(
+        0 * view, {"view": view, "pos": pos, "x": x}, prong, probability, len(views)
+    )
 
     graph = nx.Graph(views=views, classes=classes)
     for row, number in enumerate(table.prong.tolist()):
@@ -58,7 +62,12 @@ def prong_graph(
             for name in ("hits", "value", "start", "direction")
         }
         shares = dict(zip(classes, table.class_probability[row].tolist(), strict=True))
-        graph.add_node(number, class_name=max(shares, key=shares.__getitem__), class_probability=shares, **by_view)
+        graph.add_node(
+            number,
+            class_name=max(shares, key=shares.__getitem__),
+            class_probability=shares,
+            **by_view,
+        )
     for number, name in enumerate(views):
         rows = np.flatnonzero((view == number) & (prong != NONE))
         pairs = rows[KDTree(pos[rows]).query_pairs(reach, output_type="ndarray")]

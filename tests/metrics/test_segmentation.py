@@ -2,6 +2,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from pyg_hep.metrics import ClassScores, ProngScores, SegmentationScores
@@ -35,6 +36,7 @@ def test_an_absent_class_is_undefined_and_leaves_the_mean():
         "hits": 0,
         "prongs": 0,
         "auc": None,
+        "calibration_error": 0,
         "efficiency": None,
         "purity": None,
     }
@@ -59,3 +61,17 @@ def test_matched_hits_are_the_most_over_all_permutations(seed):
     maps = [np.array([*order, -2]) for order in permutations(range(4))]
     best = [max(((m[true] == predicted) & (event == e)).sum() for m in maps) for e in range(4)]
     assert scores.matched_hits == sum(best)
+
+
+def test_calibration_equals_scikit_learn_s_curve_and_sees_overconfidence():
+    random = np.random.default_rng(0)
+    probability = random.dirichlet(np.ones(3), 20_000)
+    label = (random.random((20_000, 1)) > probability.cumsum(axis=1)).sum(axis=1)
+    honest, bold = ClassScores(3), ClassScores(3)
+    honest.update(label, probability)
+    bold.update(label, probability**3)
+    hits, expected, found = honest.calibration[1]
+    curve = calibration_curve(label == 1, probability[:, 1], n_bins=10)
+    np.testing.assert_allclose([found / hits, expected / hits], curve)
+    assert honest.calibration_errors().max() < 0.015
+    assert bold.calibration_errors()[-1] > 0.15

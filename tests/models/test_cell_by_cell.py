@@ -27,7 +27,9 @@ def test_training_sees_the_distributions_that_sampling_drew_from(phi, monkeypatc
     monkeypatch.setattr(cell_by_cell.Sampling, "uniform", falling_within_bins)
     shower = model.generate(100, 17, phi, seed=1)
     monkeypatch.setattr(
-        cell_by_cell, "cross_entropy", lambda logits, *_, **__: trained.append(logits) or torch.ones(())
+        cell_by_cell,
+        "cross_entropy",
+        lambda logits, *_, **__: trained.append(logits) or torch.ones(()),
     )
     model(shower)
     cells = len(shower["cell"].x)

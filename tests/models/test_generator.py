@@ -20,7 +20,7 @@ from tests.helpers import GENERATORS, small_generator
 MOMENTA = [2.0, 90, 11, 40, 5]
 
 
-@pytest.fixture(params=[*GENERATORS, "epic-fpcd"])
+@pytest.fixture(params=[*GENERATORS, "epic-fpcd", "epic-showers"])
 def model(request):
     name = request.param
     return small_generator(name) if name in GENERATORS else pyg_hep.load_model(name)
@@ -87,8 +87,9 @@ def test_phi_outside_a_sector_that_spans_the_branch_cut_is_refused():
         model.generate(10, phi=0)
 
 
-def test_the_bundled_model_s_showers_point_where_they_are_told():
-    showers = pyg_hep.load_model("epic-fpcd").generate([60.0] * 4, 17, [0, 90, 135, -45])
+@pytest.mark.parametrize("name", ["epic-fpcd", "epic-showers"])
+def test_the_bundled_models_showers_point_where_they_are_told(name):
+    showers = pyg_hep.load_model(name).generate([60.0] * 4, 17, [0, 90, 135, -45])
     for shower in showers.to_data_list():
         x, y, z = (shower["cell"].x * shower["cell"].pos).sum(dim=0).tolist()
         assert math.degrees(math.atan2(math.hypot(x, y), z)) == pytest.approx(17, abs=1)

@@ -82,15 +82,14 @@ def test_whether_one_view_sees_the_other(config, mixes, events):
     assert torch.allclose(whole, cut, atol=1e-5) != mixes
 
 
-def test_hpst_runs_through_the_public_layers_and_the_kernels(events):
+def test_hpst_runs_through_the_public_layers_and_the_kernels(events, monkeypatch):
     model, called = pyg_hep.load_model("nova-hpst"), set()
     for module in model.modules():
         module.register_forward_hook(lambda module, *_: called.add(type(module)))
-    with torch.profiler.profile() as profile:
-        model.segment(events[0])
-    assert {nn.InterViewAttention, nn.VoxelPool, nn.VoxelUnpool, nn.SegmentationHead} <= called
-    kernels = {f"pyg_hep::{name}" for name in ("knn", "neighbor_attention", "cluster_embeddings")}
-    assert kernels <= {event.name for event in profile.events()}
+    for module in "neighbors", "attention", "voxel", "cluster":
+        monkeypatch.delattr(f"pyg_hep.ops.{module}._definition")
+    model.segment(events[0])
+    assert {nn.ViewAttentionConv, nn.SetAttentionConv, nn.VoxelPool, nn.VoxelUnpool} <= called
 
 
 def test_noise_has_no_prong_and_prongs_count_from_0(model, events):

@@ -65,7 +65,9 @@ def test_it_has_transformer_conv_s_arguments_and_defaults():
 @pytest.mark.parametrize("flags", list(product([False, True], repeat=5)), ids=str)
 def test_every_mix_of_options_gives_transformer_conv_s_outputs_and_gradients(flags, device):
     options = dict(zip(("concat", "beta", "bias", "root_weight"), flags, strict=False))
-    ours, theirs = (c.to(device) for c in twins(7, 5, 2, edge_dim=3 if flags[4] else None, **options))
+    ours, theirs = (
+        c.to(device) for c in twins(7, 5, 2, edge_dim=3 if flags[4] else None, **options)
+    )
     assert list(ours.state_dict()) == list(theirs.state_dict())
     x, edges = torch.randn(9, 7, device=device), graph().to(device)
     attr = torch.randn(30, 3, device=device) if flags[4] else None
@@ -73,7 +75,9 @@ def test_every_mix_of_options_gives_transformer_conv_s_outputs_and_gradients(fla
     assert_close(*outputs)
     for out in outputs:
         out.sin().sum().backward()
-    assert_close(*([p.grad for p in conv.parameters()] for conv in (ours, theirs)), atol=1e-4, rtol=0)
+    assert_close(
+        *([p.grad for p in conv.parameters()] for conv in (ours, theirs)), atol=1e-4, rtol=0
+    )
 
 
 def test_a_subclass_keeps_its_own_message_and_a_hook_on_a_projection_fires():
@@ -137,8 +141,14 @@ def test_set_attention_takes_pairs(source_batch, watched, device):
     conv = nn.SetAttentionConv((7, 4), 6, 2, pos_dim=2).to(device)
     if watched:
         conv.register_message_forward_hook(lambda *_: None)
-    batch = torch.tensor(source_batch, device=device).long(), torch.tensor([0, 3, 1, 0], device=device)
-    x, pos = ([torch.randn(len(b), w, device=device) for b, w in zip(batch, ws, strict=True)] for ws in ((7, 4), (2, 2)))
+    batch = (
+        torch.tensor(source_batch, device=device).long(),
+        torch.tensor([0, 3, 1, 0], device=device),
+    )
+    x, pos = (
+        [torch.randn(len(b), w, device=device) for b, w in zip(batch, ws, strict=True)]
+        for ws in ((7, 4), (2, 2))
+    )
 
     def turned(linear, side):
         angle = torch.einsum("nd,dhp->nhp", pos[side], conv.frequency)
@@ -168,7 +178,9 @@ ADJACENCIES = {
     "EdgeIndex by row": lambda edges: EdgeIndex(edges).sort_by("row")[0],
     "EdgeIndex by col": lambda edges: EdgeIndex(edges).sort_by("col")[0],
     "COO": lambda edges: to_torch_coo_tensor(edges.flip(0), size=(9, 9)),
-    "COO in any order": lambda edges: torch.sparse_coo_tensor(edges.flip(0), torch.ones(30), (9, 9)),
+    "COO in any order": lambda edges: torch.sparse_coo_tensor(
+        edges.flip(0), torch.ones(30), (9, 9)
+    ),
     "CSR": lambda edges: to_torch_csr_tensor(edges.flip(0), size=(9, 9)),
     "CSC": lambda edges: to_torch_csc_tensor(edges.flip(0), size=(9, 9)),
 }
@@ -187,11 +199,18 @@ def test_every_kind_of_adjacency_agrees(kind, backend):
         stored = edges[:, (9 * edges[0] + edges[1]).argsort()]
     assert_close(alpha, theirs(x, stored, return_attention_weights=True)[1][1])
     layer, hetero, x, edges = inter_view_twins()
-    assert_close(layer(x, {key: ADJACENCIES[kind](e) for key, e in edges.items()}), hetero(x, edges))
+    assert_close(
+        layer(x, {key: ADJACENCIES[kind](e) for key, e in edges.items()}), hetero(x, edges)
+    )
 
 
 def test_a_sparse_matrix_may_hold_the_edge_features():
-    (ours, theirs), x, edges, attr = twins(7, 5, 2, edge_dim=3), torch.randn(9, 7), graph(), torch.randn(30, 3)
+    (ours, theirs), x, edges, attr = (
+        twins(7, 5, 2, edge_dim=3),
+        torch.randn(9, 7),
+        graph(),
+        torch.randn(30, 3),
+    )
     assert_close(ours(x, to_torch_coo_tensor(edges.flip(0), attr, (9, 9))), theirs(x, edges, attr))
 
 
@@ -246,7 +265,10 @@ def test_to_hetero_gives_each_node_type_its_own_sets():
     _, _, x, edges = inter_view_twins()
     batch = {view: torch.randint(2, (9,)) for view in x}
     model = to_hetero(Sets(), (list(x), list(edges)))
-    sources = [getattr(model.conv, f"{view}__to__yz")((x[view], x["yz"]), (batch[view], batch["yz"])) for view in x]
+    sources = [
+        getattr(model.conv, f"{view}__to__yz")((x[view], x["yz"]), (batch[view], batch["yz"]))
+        for view in x
+    ]
     assert_close(model(x, batch)["yz"], sum(sources))
 
 
@@ -338,7 +360,9 @@ def test_hooks_fire_and_take_effect(name, step):
 
 
 @every_layer
-@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:TensorFloat32")
 def test_one_compiled_graph_serves_every_size(name, compiler, device):
     torch.compiler.reset()
@@ -353,7 +377,12 @@ def test_one_compiled_graph_serves_every_size(name, compiler, device):
 
 
 def test_graphs_can_be_built_inside_a_compiled_model():
-    conv, x, pos, batch = nn.ViewAttentionConv(4, 3), torch.randn(20, 4), torch.randn(20, 2), torch.randint(3, (20,))
+    conv, x, pos, batch = (
+        nn.ViewAttentionConv(4, 3),
+        torch.randn(20, 4),
+        torch.randn(20, 2),
+        torch.randint(3, (20,)),
+    )
 
     def model(x, pos, batch):
         return conv(x, ops.knn_graph(pos, 4, batch))

@@ -29,7 +29,9 @@ def test_replayed_reads_equal_a_dictionary_s(backend, device):
     reads, batch = torch.randint(12, (60, 5)), torch.randint(6, (60,)).sort().values
     writes, values = torch.rand(60, 12).argsort()[:, :2], torch.randint(1, 99, (60, 2))
     table, expected = {}, []
-    for event, wanted, places, new in zip(*(t.tolist() for t in (batch, reads, writes, values)), strict=True):
+    for event, wanted, places, new in zip(
+        *(t.tolist() for t in (batch, reads, writes, values)), strict=True
+    ):
         expected.append([table.get((event, place), 0) for place in wanted])
         table |= {(event, place): value for place, value in zip(places, new, strict=True)}
     inputs = (tensor.to(device) for tensor in (reads, writes, values, batch))

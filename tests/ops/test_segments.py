@@ -11,7 +11,10 @@ from pyg_hep import ops
 def test_sums_and_means_equal_pyg_s(shape, reduce, backend, device):
     rows = torch.randn(shape, device=device, requires_grad=True)
     index = torch.randint(1, 9, shape[:1], device=device)
-    outputs = getattr(ops, f"segment_{reduce}")(rows, index, 10), scatter(rows, index, 0, 10, reduce)
+    outputs = (
+        getattr(ops, f"segment_{reduce}")(rows, index, 10),
+        scatter(rows, index, 0, 10, reduce),
+    )
     assert_close(*outputs)
     assert_close(*(torch.autograd.grad(out.sin().sum(), rows) for out in outputs))
 

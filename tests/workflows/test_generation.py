@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+import torch
 
 import pyg_hep
 from pyg_hep import InputError
-from pyg_hep.geometry import EPIC
+from pyg_hep.geometry import EPIC, Grid
+from pyg_hep.io.epic_cells import EpicCellsWriter
+from pyg_hep.train import RunConfig
 from tests.helpers import (
+    GENERATORS,
     SHARED,
     needs_shared,
     read,
@@ -43,6 +47,59 @@ def test_showers_of_one_momentum_all_differ_and_draw_their_angles_as_in_training
     assert np.histogram(showers["phi"], 4, (-180, 180))[0].min() > 25
 
 
+@pytest.mark.parametrize("name", ["showers", "fpcd"])
+def test_threads_change_nothing_and_are_handed_back(name, tmp_path, monkeypatch):
+    model, files = small_generator(name), []
+    monkeypatch.setattr(type(model.design), "batch_showers", 7)
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        files.append(read(pyg_hep.generate(tmp_path / "g.h5", model, momentum=10, events=40)))
+        assert torch.get_num_threads() == threads
+    np.testing.assert_equal(*files)
+    assert np.array_equal(files[0]["cluster"][:, 3], model.generate([10.0] * 40)["cell"].ptr.diff())
+
+
+def test_response_and_resolution_in_bins_of_momentum(geant4, tmp_path):
+    columns = read(geant4)
+    brighter = columns["hcal_cells"] * np.array([1.5, 1, 1, 1, 1], np.float32)
+    scores = pyg_hep.evaluate(geant4, write(tmp_path / "b.h5", columns | {"hcal_cells": brighter}))
+    momentum, _, energy, _ = columns["cluster"].T
+    share = np.log(momentum / momentum.min()) / np.log(momentum.max() / momentum.min())
+    rows = zip(scores["geant4"]["response"], scores["generators"]["b"]["response"], strict=True)
+    for number, (real, other) in enumerate(rows):
+        ratio = (energy / momentum)[np.minimum(5 * share, 4).astype(int) == number]
+        expected = len(ratio), ratio.mean(), ratio.std() / ratio.mean(), 1.5 * ratio.mean()
+        found = real["showers"], real["mean"], real["resolution"], other["mean"]
+        assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_generator_learns_another_grid_from_its_file(tmp_path):
+    """Each toy shower lights one cell a layer, along its particle's line, on an uneven grid."""
+    grid = Grid(shape=(9, 14, 6), origin=(-40, -30, 100), pitch=(10, 5, 20), threshold=0.01)
+    random, showers = np.random.default_rng(0), 600
+    theta, phi = random.uniform(0, 8, showers), random.uniform(-180, 180, showers)
+
+    def line(theta, phi):
+        slope = np.tan(np.radians(theta)) * [np.cos(np.radians(phi)), np.sin(np.radians(phi))]
+        mm = slope.T[:, None] * (100 + 20 * np.arange(6))[:, None]
+        across = ((mm - grid.origin[:2]) / grid.pitch[:2]).round().astype(int).reshape(-1, 2)
+        return np.column_stack([across, np.tile(np.arange(6), len(theta))])
+
+    with EpicCellsWriter(tmp_path / "toy.h5", grid) as writer:
+        particles = {"momentum": np.full(showers, 3.0), "theta": theta, "phi": phi}
+        writer.append(
+            particles, np.arange(showers).repeat(6), line(theta, phi), np.full(6 * showers, 0.1)
+        )
+    training = {"batch_showers": 20, "learning_rate": 0.03, "epochs": 4}
+    config = RunConfig(generator=GENERATORS["showers"], training=training)
+    model = pyg_hep.train_model(config, tmp_path / "toy.h5", tmp_path / "run", progress=False)
+    cells = model.generate(3, theta[:50], phi[:50])["cell"]
+    expected = {*map(tuple, np.column_stack([np.arange(50).repeat(6), line(theta[:50], phi[:50])]))}
+    found = {*map(tuple, np.column_stack([cells.batch, grid.locate(cells.pos.numpy())]))}
+    assert len(found & expected) > 0.9 * len(found | expected)
+    assert cells.x.median() == pytest.approx(0.1, rel=0.1)
+
+
 def test_cells_and_images_are_compared_together(geant4, tmp_path):
     images = pyg_hep.generate(tmp_path / "$_i.h5", small_generator("caloscore"), like=geant4)
     assert read(images)["calo_images"].shape == (70, 11, 11, 11)
@@ -51,7 +108,7 @@ def test_cells_and_images_are_compared_together(geant4, tmp_path):
     assert scores["geant4"]["strong_classifier"]["auc"] == pytest.approx(0.5)
     assert scores["$_i"]["strong_classifier"] is scores["$_i"]["cell_emd"] is None
     assert scores["$_i"]["voxel_emd"]["hits"] > 1
-    figures = {"layer_maps.png", "distributions.png", "cell_distributions.png"}
+    figures = {"layer_maps.png", "distributions.png", "cell_distributions.png", "response.png"}
     assert {path.name for path in (tmp_path / "out").glob("*.png")} == figures
 
 
@@ -101,8 +158,9 @@ def test_the_display_holds_all_of_a_shower_s_energy_in_each_view(geant4):
 
 @needs_shared
 @pytest.mark.slow
-def test_the_bundled_model_against_the_yardstick(tmp_path):
+@pytest.mark.parametrize(("model", "auc"), [("epic-showers", 0.55), ("epic-fpcd", 0.85)])
+def test_the_bundled_models_against_the_yardstick(model, auc, tmp_path):
     geant4 = SHARED / "data/calorimeter_validation.h5"
-    scores = yardstick("showers", geant4, pyg_hep.generate(tmp_path / "g.h5", like=geant4))
-    assert scores["classifier_auc"] <= 0.85
+    scores = yardstick("showers", geant4, pyg_hep.generate(tmp_path / "g.h5", model, like=geant4))
+    assert scores["classifier_auc"] <= auc
     assert scores["invalid_hit_share"] == 0

@@ -28,8 +28,10 @@ def test_the_bundled_model_on_the_bundled_events(tmp_path):
     assert scores["ovr_auc"] == pytest.approx(expected, abs=1e-5)
     assert scores["ovr_auc"] > 0.955
     assert scores["segmentation_accuracy"] > 0.8
+    assert scores["calibration_error"] < 0.02
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == scores
     assert {p.name for p in (tmp_path / "out").glob("*.png")} == {
+        "calibration.png",
         "confusion.png",
         "efficiency_purity.png",
     }

@@ -79,7 +79,7 @@ class CellByCell(nn.Module):
             self.register_buffer(name, torch.ones(()))
         left = torch.tensor(DECAYS) ** torch.arange(grid.shape[2] + 1).unsqueeze(1)
         self.register_buffer("left", left.where(left > 1e-12, 0), persistent=False)
-        # After an advance of one layer, its cells are those that may carry on. After more, none are.
+        # After an advance of one layer, its cells may carry on. After more, none may.
         handed_on = torch.zeros(grid.shape[2] + 1, 2 * TALLIES, 2 * TALLIES)
         handed_on[0], handed_on[1, :TALLIES, TALLIES:] = torch.eye(2 * TALLIES), torch.eye(TALLIES)
         self.register_buffer("handed_on", handed_on, persistent=False)
@@ -119,7 +119,10 @@ class CellByCell(nn.Module):
         # The states are those after each cell, and then those in which each shower starts.
         number, start = torch.arange(len(row), device=row.device), row.new_zeros(showers)
         first = (shower != shower.roll(1)) | (number == 0)
-        before, state_layer = (len(row) + shower).where(first, number - 1), torch.cat([layer, start])
+        before, state_layer = (
+            (len(row) + shower).where(first, number - 1),
+            torch.cat([layer, start]),
+        )
         advance = layer - state_layer[before] + 1
         ceiling = torch.cat([energy_bin, start])[before].where(advance == 1, bins)
 
@@ -136,18 +139,27 @@ class CellByCell(nn.Module):
         ys = network.candidates(column, clock, network.y_sites, here.y)
         column_mark = marks.column_mark(written, clock, ys.codes.gather(1, cell[:, 1:]), ys.codes)
         wanted = (marks.column_row * marks.width + whole_row).expand(len(row), -1)
-        columns = ops.replay_reads(wanted, places[:, -3:], torch.cat([written[:, -2:], column_mark], 1), shower, marks.size)
+        columns = ops.replay_reads(
+            wanted, places[:, -3:], torch.cat([written[:, -2:], column_mark], 1), shower, marks.size
+        )
         xs = network.candidates(columns, clock, network.x_sites, here.x)
         x_site = xs.sites.gather(1, cell[:, :1])
         place = network.chosen_place(x_site, ys, cell[:, 1:])
-        description, added = network.described(place, energy_bin, log_energy.unsqueeze(1), cell - here.pos)
+        description, added = network.described(
+            place, energy_bin, log_energy.unsqueeze(1), cell - here.pos
+        )
 
         state_row = torch.cat([row, torch.arange(showers, device=row.device) * len(self.left)])
-        after = *self._running_sums(added, marks.tallied(written, clock, place.code), row, showers), description
+        after = (
+            *self._running_sums(added, marks.tallied(written, clock, place.code), row, showers),
+            description,
+        )
         past = (nn.functional.pad(rows, (0, 0, 0, showers)) for rows in after)
         hidden, logits = network.layer_logits(*past, line.features[state_row], state_layer)
         going_on = torch.zeros_like(state_row).scatter(0, before, advance)
-        hidden, x_logits = network.x_logits(hidden.index_select(0, before), advance, here.features, marks.codes(patch, clock), xs)
+        hidden, x_logits = network.x_logits(
+            hidden.index_select(0, before), advance, here.features, marks.codes(patch, clock), xs
+        )
         hidden, y_logits = network.y_logits(hidden, x_site, ys)
         energy_logits = network.energy_logits(hidden, place, ceiling)
         draws = (x_logits, x), (y_logits, y), (energy_logits, energy_bin)
@@ -166,27 +178,55 @@ class CellByCell(nn.Module):
         exporting = torch.compiler.is_exporting()
         put = Tensor.scatter if exporting else Tensor.scatter_
 
-        def step(number: Tensor, _going: Tensor, table: Tensor, found: Tensor, *before: Tensor) -> Any:
+        def step(
+            number: Tensor, _going: Tensor, table: Tensor, found: Tensor, *before: Tensor
+        ) -> Any:
             shower = torch.zeros(1, dtype=torch.long) if exporting else before[0]
             slot, state = shower * most + number, _State(shower, *before[1:])
-            state, going, cell, places, marks = self._next(state, line, table, uniform.index_select(0, slot))
+            state, going, cell, places, marks = self._next(
+                state, line, table, uniform.index_select(0, slot)
+            )
             table = put(table, 0, places.flatten(), marks.to(table.dtype).flatten())
             found = put(found, 0, slot.unsqueeze(1).expand_as(cell), cell)
-            kept = state if exporting else (rows.index_select(0, on) for on in going.nonzero().T for rows in state)
+            kept = (
+                state
+                if exporting
+                else (rows.index_select(0, on) for on in going.nonzero().T for rows in state)
+            )
             return number + 1, going.any() & (number + 1 < most), table, found, *kept
 
         shower = torch.arange(showers, device=condition.device)
-        sums, tallies, description = (condition.new_zeros(showers, n) for n in (len(DECAYS) * network.summed, 2 * TALLIES, network.widths[1]))
-        state = _State(shower, 0 * shower, line.features[shower * len(self.left)], sums, tallies, description, 0 * shower)
-        table = shower.new_zeros(showers * network.marks.size, dtype=torch.long if exporting else torch.int16)
-        start = shower.new_zeros(()), shower.new_ones((), dtype=torch.bool), table, condition.new_zeros(showers * most, 4)
+        sums, tallies, description = (
+            condition.new_zeros(showers, n)
+            for n in (len(DECAYS) * network.summed, 2 * TALLIES, network.widths[1])
+        )
+        state = _State(
+            shower,
+            0 * shower,
+            line.features[shower * len(self.left)],
+            sums,
+            tallies,
+            description,
+            0 * shower,
+        )
+        table = shower.new_zeros(
+            showers * network.marks.size, dtype=torch.long if exporting else torch.int16
+        )
+        start = (
+            shower.new_zeros(()),
+            shower.new_ones((), dtype=torch.bool),
+            table,
+            condition.new_zeros(showers * most, 4),
+        )
         found = repeat_while(lambda _, going, *__: going, step, *start, *state)[3]
         slot = found[:, 2].nonzero().squeeze(1)
         shower, (cell, layer, log_energy) = slot // most, found[slot].split([2, 1, 1], dim=1)
         cell = torch.cat([fold.undo(cell.long() - MARGIN, shower), layer.long() - 1], dim=1)
         return Cells(shower, cell, self._within_budget(log_energy[:, 0], shower, particles))
 
-    def _next(self, state: _State, line: _Line, table: Tensor, uniform: Tensor) -> tuple[_State, Tensor, Tensor, Tensor, Tensor]:
+    def _next(
+        self, state: _State, line: _Line, table: Tensor, uniform: Tensor
+    ) -> tuple[_State, Tensor, Tensor, Tensor, Tensor]:
         """Draw a cell for each shower.
 
         Returns:
@@ -198,14 +238,18 @@ class CellByCell(nn.Module):
         rows, first_row = table.view(-1, marks.width), state.shower * (marks.column_row + 1)
         first_place = (state.shower * marks.size).unsqueeze(1)
 
-        hidden, logits = network.layer_logits(state.sums, state.tallies, state.description, state.features, state.layer)
+        hidden, logits = network.layer_logits(
+            state.sums, state.tallies, state.description, state.features, state.layer
+        )
         advance = ops.choose(logits, u_layer)
         going, moved = advance > 0, (advance - 1).clamp(min=0)
         layer = state.layer + moved
         here, clock = line.at(state.shower * len(self.left) + layer), marks.clock(layer)
 
         patch = marks.codes(table.take(first_place + marks.patch + here.place), clock)
-        xs = network.candidates(rows.index_select(0, first_row + marks.column_row), clock, network.x_sites, here.x)
+        xs = network.candidates(
+            rows.index_select(0, first_row + marks.column_row), clock, network.x_sites, here.x
+        )
         hidden, logits = network.x_logits(hidden, advance, here.features, patch, xs)
         x = ops.choose(logits, u_x)
 
@@ -221,33 +265,56 @@ class CellByCell(nn.Module):
         log_energy = level * level
 
         cell = torch.cat([x_column, y_column, (layer * going).unsqueeze(1)], dim=1).to(level.dtype)
-        description, added = network.described(place, energy_bin, log_energy, cell[:, :2] - here.pos)
+        description, added = network.described(
+            place, energy_bin, log_energy, cell[:, :2] - here.pos
+        )
         left = self.left.unsqueeze(2).index_select(0, moved)
         sums = (state.sums.unflatten(1, (len(DECAYS), -1)) * left + added.unsqueeze(1)).flatten(1)
         written = marks.marks(clock, energy_bin, place.code)
         tallies = (state.tallies.unsqueeze(1) @ self.handed_on.index_select(0, moved)).squeeze(1)
         tallies = tallies + marks.tallied(written, clock, place.code)
-        written = torch.cat([written, marks.column_mark(written, clock, place.code, ys.codes)], dim=1)
+        written = torch.cat(
+            [written, marks.column_mark(written, clock, place.code, ys.codes)], dim=1
+        )
         state = _State(state.shower, layer, here.features, sums, tallies, description, energy_bin)
-        return state, going, torch.cat([cell, log_energy], dim=1), first_place + marks.places(x, y), written
+        return (
+            state,
+            going,
+            torch.cat([cell, log_energy], dim=1),
+            first_place + marks.places(x, y),
+            written,
+        )
 
     def _within_budget(self, log_energy: Tensor, shower: Tensor, particles: Particles) -> Tensor:
         """Energies in GeV. A shower that would hold more than its particle is scaled down."""
-        energy, budget = self.grid.threshold * log_energy.exp(), self.max_response * particles.momentum
+        energy, budget = (
+            self.grid.threshold * log_energy.exp(),
+            self.max_response * particles.momentum,
+        )
         total = ops.segment_sum(energy, shower, budget.size(0))
         return energy * (0.9999 * budget / total).clamp(max=1)[shower]
 
-    def _running_sums(self, added: Tensor, tallied: Tensor, row: Tensor, showers: int) -> tuple[Tensor, Tensor]:
+    def _running_sums(
+        self, added: Tensor, tallied: Tensor, row: Tensor, showers: int
+    ) -> tuple[Tensor, Tensor]:
         """The sums and the tallies after each cell, as `sample` has them. `row` is sorted."""
-        rows, both, widths = len(self.left), torch.cat([added, tallied], dim=1), [added.size(1), 2 * TALLIES]
+        rows, both, widths = (
+            len(self.left),
+            torch.cat([added, tallied], dim=1),
+            [added.size(1), 2 * TALLIES],
+        )
         # One cumulative sum runs through the batch, so it needs float64 to be cut into layers.
         so_far = nn.functional.pad(both.T.double().cumsum(dim=1), (1, 0))
         start = so_far.index_select(1, torch.searchsorted(row, row))
         sums, tallies = (so_far[:, 1:] - start).T.to(added.dtype).split(widths, dim=1)
         layer_sums, layer_tallies = ops.segment_sum(both, row, showers * rows).split(widths, dim=1)
-        gap = torch.arange(rows, device=row.device).unsqueeze(1) - torch.arange(rows, device=row.device)
+        gap = torch.arange(rows, device=row.device).unsqueeze(1) - torch.arange(
+            rows, device=row.device
+        )
         left = (self.left[gap.clamp(min=0)] * (gap > 0).unsqueeze(2)).mT.flatten(0, 1)
-        carried = (left @ layer_sums.unflatten(0, (showers, rows))).view(showers * rows, len(DECAYS), -1)
+        carried = (left @ layer_sums.unflatten(0, (showers, rows))).view(
+            showers * rows, len(DECAYS), -1
+        )
         tallies = tallies + layer_tallies.index_select(0, row - 1) @ self.handed_on[1]
         return (carried.index_select(0, row) + sums.unsqueeze(1)).flatten(1), tallies.detach()
 

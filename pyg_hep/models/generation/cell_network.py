@@ -12,7 +12,15 @@ from pyg_hep import ops
 from pyg_hep.geometry import Grid
 from pyg_hep.models.generation.config import CellByCellConfig
 from pyg_hep.models.generation.lattice import Lattice
-from pyg_hep.models.generation.marks import CLASSES, CODES, MARGIN, PATCH_CHANNELS, TAKEN, TALLIES, Marks
+from pyg_hep.models.generation.marks import (
+    CLASSES,
+    CODES,
+    MARGIN,
+    PATCH_CHANNELS,
+    TAKEN,
+    TALLIES,
+    Marks,
+)
 
 __all__ = ["DECAYS", "PLACE_CHANNELS", "Candidates", "CellNetwork", "Place"]
 
@@ -56,10 +64,15 @@ class _Stage(nn.Module):
 
     def __init__(self, in_channels: int, width: int, outputs: int) -> None:
         super().__init__()
-        self.mix, self.output = nn.Linear(in_channels, width, False), nn.Linear(width, outputs, False)
+        self.mix, self.output = (
+            nn.Linear(in_channels, width, False),
+            nn.Linear(width, outputs, False),
+        )
         nn.init.zeros_(self.output.weight)
 
-    def forward(self, hidden: Tensor, inputs: Tensor, known: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, hidden: Tensor, inputs: Tensor, known: Tensor, bias: Tensor
+    ) -> tuple[Tensor, Tensor]:
         hidden = hidden + torch.addmm(known, inputs, self.mix.weight.T).relu()
         return hidden, torch.addmm(bias, hidden, self.output.weight.T)
 
@@ -84,7 +97,7 @@ class CellNetwork(nn.Module):
         for axis, cells in ("x", nx), ("y", ny):
             sites, mask = CLASSES + lattice.site(cell - cell[:, None]), torch.zeros(terms)
             sites[:, :MARGIN] = sites[:, MARGIN + cells :] = terms - 1
-            mask[-1] = _IMPOSSIBLE
+            mask[-1] = 100 * _IMPOSSIBLE  # in a full column, even a taken cell is better
             self.register_buffer(f"{axis}_sites", sites, persistent=False)
             self.register_buffer(f"{axis}_mask", mask, persistent=False)
         self.y_mask[TAKEN] = _IMPOSSIBLE
@@ -95,7 +108,9 @@ class CellNetwork(nn.Module):
         def table(rows: int, channels: int = width) -> _Table:
             return _Table(torch.zeros(rows, channels), 0.2)
 
-        self.embed = nn.Linear(len(DECAYS) * self.summed + 2 * TALLIES + described + PLACE_CHANNELS, width)
+        self.embed = nn.Linear(
+            len(DECAYS) * self.summed + 2 * TALLIES + described + PLACE_CHANNELS, width
+        )
         self.layer_stage, self.of_layer = _Stage(width, width, layers + 2), table(layers + 1)
         self.layer_bias = _Table(_layer_prior(layers))
         self.x_stage = _Stage(width + PATCH_CHANNELS + PLACE_CHANNELS, width, terms)
@@ -113,7 +128,9 @@ class CellNetwork(nn.Module):
             self.of_energy.weight[:, : self.summed] = 0
         self.register_buffer("shifts", torch.tensor([0, 0, CODES, CODES + terms]), False)
 
-    def layer_logits(self, sums: Tensor, tallies: Tensor, last: Tensor, place: Tensor, layer: Tensor) -> tuple[Tensor, Tensor]:
+    def layer_logits(
+        self, sums: Tensor, tallies: Tensor, last: Tensor, place: Tensor, layer: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Class 0 ends the shower, and class n advances n - 1 layers.
 
         Args:
@@ -133,12 +150,18 @@ class CellNetwork(nn.Module):
         """`patch` holds the codes around the line, in the layer that `advance` led to."""
         pixels = nn.functional.embedding(patch.long(), self.marks.pixels).flatten(1)
         inputs = torch.cat([hidden, pixels, place], dim=1)
-        hidden, terms = self.x_stage(hidden, inputs, self.of_advance(advance), self.x_bias + self.x_mask)
-        return hidden, ops.summed_terms(terms, columns.sites, columns.codes, self.marks.column_classes)
+        hidden, terms = self.x_stage(
+            hidden, inputs, self.of_advance(advance), self.x_bias + self.x_mask
+        )
+        return hidden, ops.summed_terms(
+            terms, columns.sites, columns.codes, self.marks.column_classes
+        )
 
     def y_logits(self, hidden: Tensor, x_site: Tensor, cells: Candidates) -> tuple[Tensor, Tensor]:
         """`cells` are those of the chosen column."""
-        hidden, terms = self.y_stage(hidden, hidden, self.of_x(x_site[:, 0]), self.y_bias + self.y_mask)
+        hidden, terms = self.y_stage(
+            hidden, hidden, self.of_x(x_site[:, 0]), self.y_bias + self.y_mask
+        )
         return hidden, ops.summed_terms(terms, cells.sites, cells.codes, self.marks.classes)
 
     def candidates(self, row: Tensor, clock: Tensor, sites: Tensor, line: Tensor) -> Candidates:
@@ -157,10 +180,14 @@ class CellNetwork(nn.Module):
         known = place.hidden + self.of_ceiling(ceiling)
         return self.energy_stage(hidden, hidden, known, self.energy_bias(ceiling))[1]
 
-    def described(self, place: Place, energy_bin: Tensor, log_energy: Tensor, miss: Tensor) -> tuple[Tensor, Tensor]:
+    def described(
+        self, place: Place, energy_bin: Tensor, log_energy: Tensor, miss: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """A finished cell's description, and what it adds to each running sum."""
         measured = torch.cat([log_energy, miss.clamp(-3, 3)], dim=1)
-        description = torch.addmm(place.description + self.of_energy(energy_bin), measured, self.describe.weight.T)
+        description = torch.addmm(
+            place.description + self.of_energy(energy_bin), measured, self.describe.weight.T
+        )
         return description, description[:, : self.summed].clamp(max=_LARGEST_EXPONENT).exp()
 
 
@@ -168,6 +195,8 @@ def _layer_prior(layers: int) -> Tensor:
     """A row for each layer. No cell lies past the last layer, or in layer 0."""
     advance = torch.arange(-1, layers + 1)
     reached = torch.arange(layers + 1).unsqueeze(1) + advance
-    prior = torch.where((reached >= 1) & (reached <= layers), -3 * advance.clamp(min=1).log(), _IMPOSSIBLE)
+    prior = torch.where(
+        (reached >= 1) & (reached <= layers), -3 * advance.clamp(min=1).log(), _IMPOSSIBLE
+    )
     prior[:, 0] = -4
     return prior

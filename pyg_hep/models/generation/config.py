@@ -6,7 +6,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from pyg_hep.settings import Settings, require_multiple
 
-__all__ = ["CaloScoreConfig", "CellByCellConfig", "GeneratorConfig", "LayeredConfig", "PointCloudConfig"]
+__all__ = [
+    "CaloScoreConfig",
+    "CellByCellConfig",
+    "GeneratorConfig",
+    "LayeredConfig",
+    "PointCloudConfig",
+]
 
 
 class _SetConfig(Settings):

@@ -1,4 +1,4 @@
-"""The one shower generator, of which `showers`, `fpcd`, `fpcd-paper` and `caloscore` are configs."""
+"""The one shower generator. `showers`, `fpcd`, `fpcd-paper` and `caloscore` are its configs."""
 
 import numpy as np
 import torch
@@ -97,7 +97,11 @@ class ShowerGenerator(nn.Module):
         if seed < 0 or first < 0:
             raise InputError("expected a seed and first of at least 0")
         given, steps = self.check(momentum, theta, phi), self.steps(steps)
-        count, size, device = len(given["momentum"]), self.design.batch_showers, given["momentum"].device
+        count, size, device = (
+            len(given["momentum"]),
+            self.design.batch_showers,
+            given["momentum"].device,
+        )
         particles, cells = [], []
         for start in range(0, count, size):
             numbers = range(first + start, first + min(start + size, count))

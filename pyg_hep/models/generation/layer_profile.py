@@ -86,7 +86,10 @@ class LayerProfile(nn.Module):
 
     def sample(self, place: Tensor, momentum: Tensor, uniform: Tensor) -> Profile:
         """Draw profiles, from three numbers in [0, 1) for each shower and layer."""
-        weights = [getattr(self.memory, f"{name}_l0") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
+        weights = [
+            getattr(self.memory, f"{name}_l0")
+            for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        ]
 
         def step(here: Tensor, draws: Tensor, column: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
             last, drawn, memory = Profile(*state[:2]), Profile(*state[2:4]), list(state[4:])
@@ -97,12 +100,26 @@ class LayerProfile(nn.Module):
             bins = ops.choose(self._energy_logits(hidden, hits), draws[:, 1:2]) + draws[:, 2]
             excess = (bins / self.bins * self.max_level).sinh() / 4 * (hits > 0)
             last = Profile(hits.unsqueeze(1), excess.unsqueeze(1))
-            return *last, drawn.hits + last.hits * column, drawn.excess + last.excess * column, hidden, cell
+            return (
+                *last,
+                drawn.hits + last.hits * column,
+                drawn.excess + last.excess * column,
+                hidden,
+                cell,
+            )
 
         showers, layers = place.shape[:2]
-        one, every, memory = (momentum.new_zeros(showers, n) for n in (1, layers, self.memory.hidden_size))
-        columns = place.transpose(0, 1), uniform.transpose(0, 1), torch.eye(layers, device=place.device).long()
-        return Profile(*for_each(columns, step, one.long(), one, every.long(), every, memory, memory)[2:4])
+        one, every, memory = (
+            momentum.new_zeros(showers, n) for n in (1, layers, self.memory.hidden_size)
+        )
+        columns = (
+            place.transpose(0, 1),
+            uniform.transpose(0, 1),
+            torch.eye(layers, device=place.device).long(),
+        )
+        return Profile(
+            *for_each(columns, step, one.long(), one, every.long(), every, memory, memory)[2:4]
+        )
 
     def _inputs(self, last: Profile, so_far: Profile, place: Tensor, momentum: Tensor) -> Tensor:
         spent = (so_far.hits + so_far.excess) / (self.mean_response * momentum.unsqueeze(1))

@@ -72,7 +72,7 @@ class Marks(nn.Module):
             self.register_buffer(name, table, persistent=False)
 
     def places(self, x: Tensor, y: Tensor) -> Tensor:
-        """The places that hits (N,) mark, (N, 8). The first is a hit's own, the last its column's."""
+        """The places (N, 8) that hits mark. The first is a hit's own, the last its column's."""
         return self.of_x.index_select(0, x) + self.of_y.index_select(0, y)
 
     def clock(self, layer: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ class Marks(nn.Module):
         return (layer * _KINDS).unsqueeze(1)
 
     def marks(self, clock: Tensor, energy_bin: Tensor, own_code: Tensor) -> Tensor:
-        """What hits write to all but their last place. `own_code` (N, 1) is what they found there."""
+        """What hits write to all but their last place. `own_code` (N, 1) is what they found."""
         carried_on = own_code >= (_AGES - 3) * _KINDS
         return self.of_bin.index_select(0, energy_bin) + (clock + carried_on)
 
@@ -108,7 +108,11 @@ def _meanings() -> dict[str, Tensor]:
     """Tables by code: classes, three channels for a patch, tallies and loads. One is by load."""
     code = torch.arange(CODES // 2)
     age, step, carried_on = _AGES - 1 - code // _KINDS, code % _KINDS // 2, code % 2
-    level, pending, hit = torch.bucketize(step, torch.tensor([1, 2, 4])), code % _KINDS // 4, code % 4
+    level, pending, hit = (
+        torch.bucketize(step, torch.tensor([1, 2, 4])),
+        code % _KINDS // 4,
+        code % 4,
+    )
 
     def by_age(now: Tensor, strength: Tensor, flag: Tensor) -> Tensor:
         classes = (18 + (age == _AGES - 1)).where(age >= 5, 16 + flag)

@@ -43,8 +43,11 @@ class Sampling(ABC):
     def denoise(
         self, velocity: diffusion.Velocity, shape: tuple[int, ...], shower: Tensor | None = None
     ) -> Tensor:
-        """Run the diffusion from noise: a row of `shape` for each shower, or for each of `shower`."""
-        noise, times = partial(self.draw, "normal", shape, shower), diffusion.uniform_times(self.steps)
+        """Diffuse from noise: a row of `shape` for each shower, or for each entry of `shower`."""
+        noise, times = (
+            partial(self.draw, "normal", shape, shower),
+            diffusion.uniform_times(self.steps),
+        )
         if self.config.sampler == "ddim":
             return diffusion.ddim(velocity, noise(), times)
         return diffusion.second_order(velocity, noise(), times, self.config.churn, noise)

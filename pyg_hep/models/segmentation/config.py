@@ -23,7 +23,7 @@ class HybridConfig(Settings):
     voxel_width: PositiveInt = 96
     voxel_heads: PositiveInt = 3
     pair_blocks: NonNegativeInt = 0
-    """Attention over the nearest `pair_neighbors` voxels of all views, with features of each pair."""
+    """Attention over the nearest `pair_neighbors` voxels of all views, with pair features."""
     pair_neighbors: PositiveInt = 96
     set_blocks: NonNegativeInt = 3
     edge_scale: PositiveFloat = 1.0

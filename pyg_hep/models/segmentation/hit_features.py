@@ -57,7 +57,9 @@ def _place(hits: Points, whole: Tensor) -> Tensor:
     along, across = hits.pos.split(1, dim=1)
     signed = torch.cat([-along, along], dim=1)
     ends = hits.reduced(ops.segment_max, signed, whole)
-    sums = hits.reduced(ops.segment_sum, torch.cat([torch.ones_like(across), across], 1), hits.group)
+    sums = hits.reduced(
+        ops.segment_sum, torch.cat([torch.ones_like(across), across], 1), hits.group
+    )
     count, total = sums.split(1, dim=1)
     sizes = torch.cat([ends - signed, ends.sum(dim=1, keepdim=True), count], dim=1).log1p() - 2.5
     return torch.cat([sizes, ((across - total / count) / 4).asinh()], dim=1)

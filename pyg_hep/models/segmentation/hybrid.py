@@ -28,7 +28,9 @@ class Hybrid(nn.Module):
         self.config, self.out_channels = config, config.hit_width
         narrow, wide, heads = config.hit_width, config.voxel_width, config.voxel_heads
         self.features = HitFeatures(narrow, len(views), scales, config.mix_views)
-        hit_block = partial(_edge_block, narrow, config.hit_heads, ops.relative_position_channels(2))
+        hit_block = partial(
+            _edge_block, narrow, config.hit_heads, ops.relative_position_channels(2)
+        )
         self.encoder = nn.ModuleList(hit_block() for _ in range(config.encoder_blocks))
         self.first_vertex = VertexFrame(narrow, config.mix_views, config.waves)
         self.pool, self.widen = VoxelPool(config.voxel_size), nn.Linear(narrow + 1, wide)
@@ -72,13 +74,17 @@ class Hybrid(nn.Module):
             x = self.across_views(x, voxels, edges, voxels.pos / spacing)
         sets = voxels.event if self.config.mix_views else voxels.group
         if self.pair_blocks:
-            # Neighbours go by the grid and not by the learned offset, whose rounding would decide
-            # ties. Views overlap here, and the shared axis counts most, since it alone matches them.
+            # Neighbours go by position, since rounding in the learned offset would decide ties.
+            # Views overlap here, and the shared axis counts most, since it alone matches them.
             across = voxels.pos[:, 1:]
             centre = voxels.reduced(ops.segment_max, torch.cat([across, -across], 1), voxels.group)
-            pos = torch.cat([voxels.pos[:, :1], (across - centre[:, :1] / 2 + centre[:, 1:] / 2) / 4], 1)
+            pos = torch.cat(
+                [voxels.pos[:, :1], (across - centre[:, :1] / 2 + centre[:, 1:] / 2) / 4], 1
+            )
             pairs = ops.knn_graph(pos, self.config.pair_neighbors, sets, loop=True)
-            features = self.config.edge_scale * pair_features(offset, voxels.view, self.config.voxel_size, pairs)
+            features = self.config.edge_scale * pair_features(
+                offset, voxels.view, self.config.voxel_size, pairs
+            )
             for block in self.pair_blocks:
                 x = block(x, pairs, features)
         if self.set_blocks:

@@ -19,9 +19,18 @@ def pair_features(offset: Tensor, view: Tensor, size: tuple[float, float], edges
     along, across = offset.unbind(1)
     radius = (along * along + across * across + 1).sqrt()
     fine = _FINE_ANGLE * radius
-    places = along / size[0], across / size[1], along / fine, across / fine, radius.log(), view.to(along)
+    places = (
+        along / size[0],
+        across / size[1],
+        along / fine,
+        across / fine,
+        radius.log(),
+        view.to(along),
+    )
     source, target = edges.unbind()
-    a, c, cos, sin, outward, other = (p.index_select(0, source) - p.index_select(0, target) for p in places)
+    a, c, cos, sin, outward, other = (
+        p.index_select(0, source) - p.index_select(0, target) for p in places
+    )
     same = 1 - other.abs().clamp(max=1)
     depth, turn = 1 + a * a, 1 + cos * cos + sin * sin
     distance = depth + c * c
@@ -29,7 +38,13 @@ def pair_features(offset: Tensor, view: Tensor, size: tuple[float, float], edges
     forward, sideways = a * near, c * near
     features = [
         *(a * depth.rsqrt(), depth.log() / 2, outward, 2 * same - 1),
-        *(same * distance.log() / 2, 2 * near, sideways, 2 * forward * sideways, sideways * sideways),
+        *(
+            same * distance.log() / 2,
+            2 * near,
+            sideways,
+            2 * forward * sideways,
+            sideways * sideways,
+        ),
         *(same * turn.log() / 2, 2 * same * turn.rsqrt(), (1 + cos * cos).log() / 2),
     ]
     return torch.stack(features).T.contiguous()

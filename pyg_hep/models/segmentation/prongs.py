@@ -21,7 +21,9 @@ class SlotProngs:
     def assign(self, features: Tensor, event: Tensor, num_events: int) -> Tensor:
         """The prong of each hit, counted from 0 in each event."""
         slot = event * self.head_channels + features.argmax(dim=1)
-        used = event.new_zeros(num_events * self.head_channels).scatter(0, slot, torch.ones_like(slot))
+        used = event.new_zeros(num_events * self.head_channels).scatter(
+            0, slot, torch.ones_like(slot)
+        )
         return used.view(num_events, -1).cumsum(dim=1).flatten()[slot] - 1
 
 

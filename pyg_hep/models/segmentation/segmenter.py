@@ -60,9 +60,7 @@ class Segmenter(nn.Module):
         prongs = EmbeddedProngs if config.prongs == "embedding" else SlotProngs
         self.prongs = prongs(config.prong_channels)
         widths = self.prongs.head_channels, SHAPE_CHANNELS * config.prong_shapes
-        self.head = SegmentationHead(
-            self.backbone.out_channels, len(classes), sum(widths)
-        )
+        self.head = SegmentationHead(self.backbone.out_channels, len(classes), sum(widths))
 
     def forward(self, data: HeteroData) -> SegmentationOutput:
         """The head's raw output, view after view."""

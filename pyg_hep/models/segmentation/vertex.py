@@ -41,7 +41,9 @@ class VertexFrame(nn.Module):
         at = at + ops.segment_max(-at, index, count).index_select(0, index)
         prior = -_UPSTREAM_PRIOR * at.view(2, -1)[0]
         weight = ops.segment_softmax((logits.T + prior).flatten(), index, count)
-        offset = (at - ops.segment_sum(weight * at, index, count).index_select(0, index)).view(2, -1)
+        offset = (at - ops.segment_sum(weight * at, index, count).index_select(0, index)).view(
+            2, -1
+        )
 
         distance = (offset.square().sum(dim=0, keepdim=True) + 0.5).sqrt()
         along, across = (offset / 2).asinh().split(1)

@@ -154,7 +154,9 @@ def _forward_kernels(channels: int, features: int, dtype: np.dtype) -> tuple[Any
                     alpha[e, h] = share = alpha[e, h] * inverse
                     mixed = add_scaled(mixed, share, load(value, (graph[0, e], h), channels))
                     if features:
-                        mixed_attr = add_scaled(mixed_attr, share, load(attr, graph[1, e], features))
+                        mixed_attr = add_scaled(
+                            mixed_attr, share, load(attr, graph[1, e], features)
+                        )
                 if features:
                     store(scratch, 0, mixed_attr)
                     for f in range(features):

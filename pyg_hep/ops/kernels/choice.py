@@ -36,7 +36,11 @@ def _below(indices: NDArray, limit: int) -> bool:
 def sum_terms(terms: NDArray, direct: NDArray, codes: NDArray, meaning: NDArray) -> NDArray:
     """Each class's direct term, plus the terms that its codes mean."""
     sums, classes = np.empty(direct.shape, terms.dtype), direct.shape[1]
-    if not (_below(direct, terms.shape[1]) and _below(meaning, terms.shape[1]) and _below(codes, len(meaning))):
+    if not (
+        _below(direct, terms.shape[1])
+        and _below(meaning, terms.shape[1])
+        and _below(codes, len(meaning))
+    ):
         raise IndexError("a choice or a code names a term that does not exist")
     for row in range(len(terms)):
         for number in range(classes):

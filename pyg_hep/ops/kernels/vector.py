@@ -61,7 +61,9 @@ def _piece_by_piece(operation: Callable[..., Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         widths = signature.return_type.pieces
         columns = [
-            _pieces(builder, value) if isinstance(kind, Vector) else [_broadcast(builder, value, width) for width in widths]
+            _pieces(builder, value)
+            if isinstance(kind, Vector)
+            else [_broadcast(builder, value, width) for width in widths]
             for kind, value in zip(signature.args, arguments, strict=True)
         ]
         results = [operation(builder, *row) for row in zip(*columns, strict=True)]
@@ -78,8 +80,13 @@ def _broadcast(builder: Any, scalar: Any, width: int) -> Any:
 
 
 def _pointers(context: Any, builder: Any, signature: Any, arguments: Any, vector: Vector) -> Any:
-    array, index = context.make_array(signature.args[0])(context, builder, arguments[0]), arguments[1]
-    indices = [index] if isinstance(index.type, ir.IntType) else cgutils.unpack_tuple(builder, index)
+    array, index = (
+        context.make_array(signature.args[0])(context, builder, arguments[0]),
+        arguments[1],
+    )
+    indices = (
+        [index] if isinstance(index.type, ir.IntType) else cgutils.unpack_tuple(builder, index)
+    )
     start = builder.bitcast(array.data, ir.IntType(8).as_pointer())
     for along, stride in zip(indices, cgutils.unpack_tuple(builder, array.strides), strict=False):
         start = builder.gep(start, [builder.mul(along, stride)])
@@ -175,7 +182,9 @@ def dot(_typing: Any, left: Any, right: Any) -> Any:
         sums: dict[int, Any] = {}
         for a, b in zip(*(_pieces(builder, vector) for vector in arguments), strict=True):
             product, width = builder.fmul(a, b, flags=_FAST), a.type.count
-            sums[width] = builder.fadd(sums[width], product, flags=_FAST) if width in sums else product
+            sums[width] = (
+                builder.fadd(sums[width], product, flags=_FAST) if width in sums else product
+            )
         total = context.get_constant(left.dtype, -0.0)
         for piece in sums.values():
             total = _reduce(builder, "fadd", left.dtype, total, piece, flags=_FAST)

@@ -1,0 +1,108 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import HeteroData
+
+import pyg_hep
+from pyg_hep.cli import main
+from pyg_hep.export.generator import GivenSampling
+from pyg_hep.models.generation.showers import Particles
+from tests.helpers import ROOT, SHARED, needs_onnx, small_generator, small_segmenter, snippets
+
+pytestmark = [needs_onnx, pytest.mark.slow]
+
+
+def session_of(path, threads=1):
+    import onnx
+    import onnxruntime
+
+    graph = onnx.load(path)
+    assert [opset.domain for opset in graph.opset_import] == [""]
+    assert not graph.functions
+    assert bytes(ROOT) not in path.read_bytes()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(path, options)
+
+
+def scattered(*sizes):
+    side, event = 10 + sum(sizes) // 25, HeteroData()
+    for view, size in zip(("xz", "yz"), sizes, strict=True):
+        pixel = torch.randperm(side**2)[:size]
+        event[view].pos = torch.stack([pixel // side, pixel % side], dim=1).float()
+        event[view].x = torch.randint(1, 200, (size, 1)).float()
+    return event
+
+
+def feeds(event):
+    return {
+        f"{view}_{key}": event[view][key].numpy() for view in ("xz", "yz") for key in ("pos", "x")
+    }
+
+
+def assert_same_segmentation(session, model, events):
+    for event in events:
+        (probability, prong), expected = session.run(None, feeds(event)), model.segment(event)
+        np.testing.assert_allclose(probability, expected.class_probability, atol=1e-3, rtol=0)
+        assert (prong.dtype, prong.tolist()) == (np.int64, expected.prong.tolist())
+
+
+def test_the_bundled_segmenter(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["export", "--out", "nova.onnx"]) == 0
+    model, validation = pyg_hep.load_model("nova-hpst"), SHARED / "data/nova_validation.h5"
+    events = pyg_hep.open_dataset(
+        validation if validation.exists() else pyg_hep.sample_path("nova")
+    )
+    assert_same_segmentation(session := session_of(tmp_path / "nova.onnx"), model, events[:1000])
+    odd = [scattered(*sizes) for sizes in [(0, 0), (1, 0), (0, 1), (2, 3), (0, 300), (2500, 2500)]]
+    for threads in 1, 4:
+        assert_same_segmentation(session_of(tmp_path / "nova.onnx", threads), model, odd)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(model.classes)
+    odd[3]["xz"].x[0] = torch.nan
+    for bad in odd[3], scattered(20_001, 0):
+        with pytest.raises(Exception, match="finite numbers, and at most 20000 hits"):
+            session.run(None, feeds(bad))
+    exec(snippets(ROOT / "docs/export.md", "py")[0], {})
+
+
+@pytest.mark.parametrize("name", ["gat", "hpst-paper"])
+def test_the_paper_s_segmenters(name, tmp_path):
+    model = small_segmenter(name)
+    session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
+    assert_same_segmentation(session, model, [scattered(*n) for n in [(0, 0), (1, 0), (30, 40)]])
+
+
+@pytest.mark.parametrize("name", ["epic-showers", "fpcd", "fpcd-paper"])
+@torch.no_grad()
+def test_a_generator_gives_torch_s_shower_for_the_same_numbers(name, tmp_path, monkeypatch):
+    model = pyg_hep.load_model(name) if name == "epic-showers" else small_generator(name)
+    session, same = session_of(pyg_hep.export_onnx(tmp_path / "showers.onnx", model)), 0
+    for momentum in np.geomspace(1.1, 100, 20):
+        particle = Particles(*torch.tensor([[momentum], [17], [momentum * 50]]).float())
+        draw = {"uniform": torch.rand, "normal": torch.randn}
+        tables = {i.name: draw[i.name](1, *i.shape) for i in session.get_inputs()[3:]}
+        inputs = {k: v.numpy().ravel() for k, v in (particle._asdict() | tables).items()}
+        cell, pos, energy = session.run(None, inputs)
+        sampling = GivenSampling(
+            model.config, model.config.steps, model.design.most_cells, tables=tables
+        )
+        cells = model.design.sample(particle, model.particles(particle), sampling)
+        _, expected_cell, expected = model.grid.read_out(*cells.numpy())
+        assert np.array_equal(pos, model.grid.centres(cell))
+        same += np.array_equal(cell, expected_cell) and np.allclose(energy, expected, rtol=5e-3)
+    assert same >= 18  # rounding may tip a draw
+    for key, value in ("momentum", 200), ("theta", 5), ("phi", np.nan):
+        with pytest.raises(Exception, match="within the training range"):
+            session.run(None, inputs | {key: np.array([value], np.float32)})
+    if name == "epic-showers":
+        monkeypatch.chdir(tmp_path)
+        exec(snippets(ROOT / "docs/export.md", "py")[1], {})
+
+
+def test_an_image_model_is_refused_and_leaves_nothing(tmp_path):
+    with pytest.raises(pyg_hep.InputError, match="only point-cloud generators"):
+        pyg_hep.export_onnx(tmp_path / "m.onnx", small_generator("caloscore"))
+    assert not list(tmp_path.iterdir())
