@@ -77,7 +77,8 @@ def score(data: list[HeteroData], results: list[Any], events: EventDataset) -> d
 def measure_row(weights: str, file: str, scored: bool) -> dict[str, Any]:
     """What one process finds."""
     events, (segment, parameters) = pyg_hep.open_dataset(file), load(weights)
-    single, results, row = list(events[:TIMED]), [], {"parameters": parameters}
+    single, row = list(events[:TIMED]), dict[str, Any](parameters=parameters)
+    results: list[Any] = []
     segment(single[0])
 
     def run() -> None:
@@ -138,7 +139,9 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
     ]
     if EXPORTED in runs:
         ratios.append(("Times as fast, exported", 1 / over_gat(EXPORTED, "seconds"), 3, False))
-    rows = [[label, f"{ratio[0]:.2f}", verdict(*ratio)] for label, *ratio in ratios]
+    rows = [
+        [text, f"{ratio:.2f}", verdict(ratio, goal, most)] for text, ratio, goal, most in ratios
+    ]
     print_table("`nova-hpst` against `gat`; Measured; Target", rows)
 
 

@@ -6,6 +6,7 @@ The fresh files are Geant4 showers that the model never saw. Everything runs on 
 """
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from scipy.stats import mannwhitneyu
 import pyg_hep
 from pyg_hep.data import EventDataset
 from pyg_hep.io.epic_cells import EpicCellsWriter
-from pyg_hep.models.generation.folding import Fold
+from pyg_hep.models.generation.cell_by_cell.folding import Fold
 from pyg_hep.models.generation.showers import showers_on_grid
 from pyg_hep.sim import CalorimeterSetup, run_simulation
 
@@ -43,26 +44,25 @@ def speed(model: Any, folder: Path) -> list[list[str]]:
     options, random = onnxruntime.SessionOptions(), np.random.default_rng(0)
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(pyg_hep.export_onnx(folder / "m.onnx", model), options)
-    particles, draw = (
-        like.columns(range(GEANT4_TIMED)).events,
-        {"uniform": random.random, "normal": random.standard_normal},
-    )
+    particles = like.columns(range(GEANT4_TIMED)).events
+    draw: dict[str, Any] = {"uniform": random.random, "normal": random.standard_normal}
 
     def one_at_a_time() -> None:
         for n in range(GEANT4_TIMED):
             particle = {name: particles[name][n : n + 1] for name in ("momentum", "theta", "phi")}
-            numbers = {i.name: draw[i.name](i.shape, np.float32) for i in session.get_inputs()[3:]}  # type: ignore[operator]
+            numbers = {i.name: draw[i.name](i.shape, np.float32) for i in session.get_inputs()[3:]}
             session.run(None, particle | numbers)
 
     times = (
         ("`generate`, writing included", batched / len(like), 75),
         ("Exported, one at a time", seconds(one_at_a_time) / GEANT4_TIMED, 5),
     )
-    rows = [
-        [name, f"{1000 * own:.2f}", f"{geant4 / own:.1f}", verdict(geant4 / own, target)]
-        for name, own, target in times
-    ]
-    return [["Geant4", f"{1000 * geant4:.1f}", "1", ""], *rows]
+    table = [["Geant4", f"{1000 * geant4:.1f}", "1", ""]]
+    for name, own, target in times:
+        table.append(
+            [name, f"{1000 * own:.2f}", f"{geant4 / own:.1f}", verdict(geant4 / own, target)]
+        )
+    return table
 
 
 def response(scores: dict[str, Any]) -> list[list[str]]:
@@ -118,12 +118,8 @@ def main() -> None:
                     )
         fresh = pyg_hep.open_dataset(folder / "fresh.h5")
         like = fresh[np.arange(MANY) % len(fresh)]
-        peaks = [
-            peak_megabytes(
-                lambda n=n: pyg_hep.generate(folder / "many.h5", model, like=like[:n], seed=1)
-            )  # type: ignore[misc]
-            for n in (MANY // 10, MANY)
-        ]
+        generate = partial(pyg_hep.generate, folder / "many.h5", model, seed=1)
+        peaks = [peak_megabytes(partial(generate, like=like[:n])) for n in (MANY // 10, MANY)]
         many = pyg_hep.open_dataset(folder / "many.h5")
         scores = pyg_hep.evaluate(fresh, folder / "many.h5")
         header = (

@@ -1,10 +1,13 @@
 """Decides when a layer may skip its per-edge messages, and fuses its projections."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import Linear, MessagePassing
+
+from pyg_hep.ops.linear import large_linears
 
 __all__ = ["are_few", "can_fuse", "project", "queries_keys_values"]
 
@@ -46,12 +49,16 @@ def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> 
         type(linear) is Linear and not (linear._forward_pre_hooks or linear._forward_hooks)
         for linear in linears
     )
-    if len(linears) == 1 or not (plain and are_few(x)):
+    if not plain or (len(linears) == 1 and are_few(x)):
         return [linear(x).view(-1, *shape) for linear in linears]
-    weight = torch.cat([linear._parameters["weight"] for linear in linears])  # type: ignore[misc]
-    biases = [linear._parameters["bias"] for linear in linears]
-    bias = torch.cat([weight.new_zeros(shape[0] * shape[1]) if b is None else b for b in biases])  # type: ignore[misc]
-    return nn.functional.linear(x, weight, bias).view(-1, len(linears), *shape).unbind(1)
+    # Reading `_parameters` spares a slow lookup, which counts on one event.
+    weights: list[Any] = [linear._parameters["weight"] for linear in linears]
+    biases: list[Any] = [linear._parameters["bias"] for linear in linears]
+    biases = [weights[0].new_zeros(shape[0] * shape[1]) if b is None else b for b in biases]
+    if not are_few(x):
+        return [rows.view(-1, *shape) for rows in large_linears(x, weights, biases)]
+    fused = nn.functional.linear(x, torch.cat(weights), torch.cat(biases))
+    return fused.view(-1, len(linears), *shape).unbind(1)
 
 
 def queries_keys_values(layer: MessagePassing, source: Tensor, target: Tensor) -> Sequence[Tensor]:

@@ -8,7 +8,7 @@ from pyg_hep.ops.free_cells import snap_to_free_cells
 from pyg_hep.ops.neighbors import knn, knn_graph
 from pyg_hep.ops.position import local_image, relative_position, relative_position_channels
 from pyg_hep.ops.replay import replay_reads
-from pyg_hep.ops.segments import segment_max, segment_mean, segment_softmax, segment_sum
+from pyg_hep.ops.segments import look_up, segment_max, segment_mean, segment_softmax, segment_sum
 from pyg_hep.ops.sets import SetLayout, set_attention, set_pairs
 from pyg_hep.ops.voxel import VoxelAssignment, assign_voxels
 
@@ -22,6 +22,7 @@ __all__ = [
     "knn",
     "knn_graph",
     "local_image",
+    "look_up",
     "neighbor_attention",
     "plain_torch",
     "relative_position",

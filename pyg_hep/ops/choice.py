@@ -5,6 +5,7 @@ from torch import Tensor
 
 from pyg_hep.ops.backend import as_array, kernel_op, use_kernel
 from pyg_hep.ops.kernels import choice as kernels
+from pyg_hep.ops.segments import look_up
 
 __all__ = ["choose", "summed_terms"]
 
@@ -28,7 +29,7 @@ def summed_terms(terms: Tensor, direct: Tensor, codes: Tensor, meaning: Tensor) 
     """
     if use_kernel(terms) and not terms.requires_grad:
         return _sum_op(terms, direct, codes, meaning)
-    chosen = terms.gather(1, torch.cat([direct, meaning.take(codes.long())], dim=1))
+    chosen = terms.gather(1, torch.cat([direct, look_up(meaning, codes.long())], dim=1))
     return chosen.view(-1, 1 + codes.size(1) // direct.size(1), direct.size(1)).sum(dim=1)
 
 

@@ -17,6 +17,7 @@ from pyg_hep.loops import repeat_while
 from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, use_kernel
 from pyg_hep.ops.checks import all_finite, batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import neighbors as kernels
+from pyg_hep.ops.segments import look_up
 
 __all__ = ["knn", "knn_graph"]
 
@@ -107,18 +108,17 @@ def _definition(
     """Each query is compared with a window of the points, sorted by event and coordinates."""
     x, y, order = x.detach(), y.detach(), torch.arange(x.size(0), device=x.device)
     for key in (*reversed(x.unbind(1)), batch_x):
-        order = _at(order, _at(key, order).argsort(stable=True))
-    event, queries = _at(batch_x, order), torch.arange(y.size(0), device=x.device)
+        order = look_up(order, look_up(key, order).argsort(stable=True))
+    event, queries = look_up(batch_x, order), torch.arange(y.size(0), device=x.device)
     start, window = None, x.size(0)  # ONNX has no binary search, so there the window is everything
     if not torch.compiler.is_exporting():
         if x.size(0) == 0 or y.size(0) == 0:
             return batch_x.new_empty(2, 0)
         start = torch.searchsorted(event, batch_y := batch_y.contiguous())
         count = torch.searchsorted(event, batch_y, right=True) - start
-        edges = (count - int(loop is False)).clamp(max=k).sum()
-        window, edges, finite = torch.stack(
-            [count.max(), edges, all_finite(x) & all_finite(y)]
-        ).tolist()
+        total = (count - int(loop is False)).clamp(max=k).sum()
+        facts = torch.stack([count.max(), total, all_finite(x) & all_finite(y)])
+        window, edges, finite = facts.tolist()
         if not torch.compiler.is_compiling():
             if not finite:
                 _refuse(x, y, batch_x, batch_y)
@@ -126,7 +126,7 @@ def _definition(
                 return _search_op(x, y, batch_x, batch_y, k, dims, loop)
     # A window may run past the last point, into padding that belongs to no event.
     slot, spare = torch.arange(window + k, device=x.device), (0, window + k)
-    points = [pad(_at(x[:, axis], order), spare) for axis in range(dims)]
+    points = [pad(look_up(x[:, axis], order), spare) for axis in range(dims)]
     # A float32 leaves room in a float64 for a candidate's rank, which breaks ties. ONNX defines
     # that the lower rank wins, so it needs no such room.
     wide = torch.float32 if start is None else torch.float64
@@ -139,30 +139,27 @@ def _definition(
         rank = slot[None] if start is None else start[query, None] + slot
 
         def differs(candidates: Tensor, own: Tensor) -> Tensor:
-            return (_at(candidates, rank) - own[:, None]).abs().clamp(max=1.0)
+            return (look_up(candidates, rank) - own[:, None]).abs().clamp(max=1.0)
 
         own = y.index_select(0, query)
-        gaps = [_at(along, rank) - own[:, axis, None] for axis, along in enumerate(points)]
+        gaps = [look_up(along, rank) - own[:, axis, None] for axis, along in enumerate(points)]
         distance = reduce(torch.add, [gap * gap for gap in gaps])
         key = distance.float().to(wide).clamp(torch.finfo(wide).tiny, far / 2)
         key = key if start is None else key * tie_break
         if loop is not None:
             other = differs(identities, query.to(wide))
             key = key * other if loop else key + (1 - other) * far
-        key, place = (key + differs(events, _at(query_event, query)) * far).topk(k, largest=False)
-        return _at(numbers, place + rank[:, :1]).masked_fill(key >= far, -1)
+        key, place = (key + differs(events, look_up(query_event, query)) * far).topk(
+            k, largest=False
+        )
+        return look_up(numbers, place + rank[:, :1]).masked_fill(key >= far, -1)
 
     found = _in_chunks(nearest, queries, window + k, k)
     kept = found >= 0
     query, place = (kept.nonzero() if start is None else kept.nonzero_static(size=edges)).unbind(1)
     return torch.stack(
-        [query, _at(found.flatten(), query * k + place)][:: 1 if loop is None else -1]
+        [query, look_up(found.flatten(), query * k + place)][:: 1 if loop is None else -1]
     )
-
-
-def _at(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]`, in the form that exports to the fastest operator."""
-    return table.index_select(0, index.flatten()).view_as(index)
 
 
 def _in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, pairs: int, k: int) -> Tensor:

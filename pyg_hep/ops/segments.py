@@ -1,4 +1,4 @@
-"""Sums, means and softmaxes over the rows that share an index."""
+"""Reductions over the rows that share an index, and look-ups by index."""
 
 import math
 from typing import Any
@@ -9,7 +9,14 @@ from torch import Tensor
 from pyg_hep.ops.backend import as_array, kernel_op, use_kernel
 from pyg_hep.ops.kernels import segments as kernels
 
-__all__ = ["segment_max", "segment_mean", "segment_softmax", "segment_sum", "side_by_side"]
+__all__ = [
+    "look_up",
+    "segment_max",
+    "segment_mean",
+    "segment_softmax",
+    "segment_sum",
+    "side_by_side",
+]
 
 # ONNX Runtime scatters number by number, so from this width on a gather is faster.
 _WIDE_ROW = 32
@@ -48,6 +55,14 @@ def segment_softmax(logits: Tensor, index: Tensor, count: int) -> Tensor:
     return weight / segment_sum(weight, index, count).index_select(0, index)
 
 
+def look_up(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]` for a table (K,), in the form that is fastest in torch, or in ONNX."""
+    if torch.compiler.is_exporting():
+        torch._check(table.size(0) > 0)
+        return table.take(index)
+    return table.index_select(0, index.flatten()).view_as(index)
+
+
 def side_by_side(index: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The rows of each index as a table (count, most rows), and which of its entries are real.
 
@@ -60,7 +75,7 @@ def side_by_side(index: Tensor, count: int) -> tuple[Tensor, Tensor]:
     real = (sizes.unsqueeze(1) - slot).clamp(0, 1)
     place = rows + real * ((sizes.cumsum(0) - sizes).unsqueeze(1) + slot - rows)
     order = torch.cat([index.argsort(stable=True), index.new_full((1,), rows)])
-    return order.index_select(0, place.flatten()).view_as(place), real
+    return look_up(order, place), real
 
 
 def _suits_kernel(rows: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Attention over all pairs of each set, with no edge list and little padding."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,8 +85,8 @@ def set_pairs(batch: Tensor, source_batch: Tensor | None = None) -> Tensor:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
     """From tensors (sets, slots, H, C) to (sets * slots, H, C)."""
-    heads_first = (rows.transpose(1, 2) for rows in (query, key, value))
-    return scaled_dot_product_attention(*heads_first, mask).transpose(1, 2).flatten(0, 1)
+    q, k, v = (rows.transpose(1, 2) for rows in (query, key, value))
+    return scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(0, 1)
 
 
 def _pad(batch: Tensor, source_batch: Tensor) -> _Padding | None:
@@ -143,7 +144,7 @@ def _untraced(
 
 def _untraced_backward(grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
     layout = SetLayout.from_batch(*saved[3:])
-    pull_back = torch.func.vjp(lambda *rows: set_attention(*rows, layout), *saved[:3])[1]
+    pull_back = torch.func.vjp(partial(set_attention, layout=layout), *saved[:3])[1]
     return [gradient.contiguous() for gradient in pull_back(grad)]
 
 

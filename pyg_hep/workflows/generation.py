@@ -72,11 +72,9 @@ def generate(
     size, on_cpu = generator.design.batch_showers, generator.particles.quantiles.is_cpu
 
     def draw(first: int) -> Any:
-        own = (
-            None if all_ is None else all_[first : first + size].copy()
-            for all_ in (momenta, thetas)
-        )
-        return generator.draw(*own, phi, seed, first, steps)  # type: ignore[call-arg]
+        rows = slice(first, first + size)
+        angles = None if thetas is None else thetas[rows].copy()
+        return generator.draw(momenta[rows].copy(), angles, phi, seed, first, steps)
 
     layout = EpicCellsWriter if generator.output_grid == generator.grid else EpicImagesWriter
     with (

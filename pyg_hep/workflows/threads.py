@@ -10,7 +10,8 @@ import torch
 
 __all__ = ["map_in_threads"]
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @contextmanager

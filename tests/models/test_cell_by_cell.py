@@ -6,8 +6,8 @@ from torch.testing import assert_close
 import pyg_hep
 from pyg_hep import InputError, ops
 from pyg_hep.geometry import EPIC, Grid
-from pyg_hep.models.generation import cell_by_cell
-from pyg_hep.models.generation.folding import Fold
+from pyg_hep.models.generation.cell_by_cell import design
+from pyg_hep.models.generation.cell_by_cell.folding import Fold
 from tests.helpers import small_generator
 
 
@@ -16,7 +16,7 @@ def test_training_sees_the_distributions_that_sampling_drew_from(phi, monkeypatc
     """The two build the shower's past in different ways: all at once, and cell by cell."""
     model, drawn, trained, choose = pyg_hep.load_model("epic-showers"), [], [], ops.choose
     monkeypatch.setattr(ops, "choose", lambda *pair: drawn.append(pair[0]) or choose(*pair))
-    uniform = cell_by_cell.Sampling.uniform
+    uniform = design.Sampling.uniform
 
     def falling_within_bins(self, *shape):  # so that sorting by energy keeps the drawn order
         numbers = uniform(self, *shape)
@@ -24,10 +24,10 @@ def test_training_sees_the_distributions_that_sampling_drew_from(phi, monkeypatc
             numbers[0, :, 4] = torch.linspace(0.9, 0.1, shape[0])
         return numbers
 
-    monkeypatch.setattr(cell_by_cell.Sampling, "uniform", falling_within_bins)
+    monkeypatch.setattr(design.Sampling, "uniform", falling_within_bins)
     shower = model.generate(100, 17, phi, seed=1)
     monkeypatch.setattr(
-        cell_by_cell,
+        design,
         "cross_entropy",
         lambda logits, *_, **__: trained.append(logits) or torch.ones(()),
     )

@@ -80,6 +80,15 @@ def test_every_mix_of_options_gives_transformer_conv_s_outputs_and_gradients(fla
     )
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_large_graph_gives_transformer_conv_s_outputs_and_gradients(bias):
+    x, edges, results = torch.randn(2100, 7, requires_grad=True), torch.randint(2100, (2, 9000)), []
+    for conv in twins(7, 5, 2, bias=bias):
+        out = conv(x, edges)
+        results.append((out, torch.autograd.grad(out.sin().sum(), [x, *conv.parameters()])))
+    assert_close(*results, atol=2e-3, rtol=1e-3)
+
+
 def test_a_subclass_keeps_its_own_message_and_a_hook_on_a_projection_fires():
     class Doubled(nn.ViewAttentionConv):
         def update(self, inputs):
@@ -412,8 +421,9 @@ def test_float64_gradcheck(name, backend):
     assert torch.autograd.gradcheck(run, [*layer.floats, *layer.parameters()], fast_mode=True)
 
 
-def test_second_derivatives_and_torch_func_match_transformer_conv():
-    x, edges, results = torch.randn(9, 7, requires_grad=True), graph(), []
+@pytest.mark.parametrize("nodes", [9, 2100])
+def test_second_derivatives_and_torch_func_match_transformer_conv(nodes):
+    x, edges, results = torch.randn(nodes, 7, requires_grad=True), graph(), []
     for conv in twins(7, 5, 2):
         (force,) = torch.autograd.grad(conv(x, edges).sin().sum(), x, create_graph=True)
         jacobian = torch.func.jacrev(lambda x, conv=conv: conv(x, edges).sum(dim=0))(x.detach())

@@ -207,8 +207,8 @@ def _search_kernel(width: int, dims: int) -> Any:
                         query = askers[asked[np.uint64(base + lane)]]
                         edge = np.uint64(ptr[np.uint64(query)] + done)
                         for place in range(np.uint64(min(width, degree - done))):
-                            rank = np.uint64(found[place, lane] & _RANK_MASK)
-                            point_row[edge + place], query_row[edge + place] = members[rank], query
+                            point = members[np.uint64(found[place, lane] & _RANK_MASK)]
+                            point_row[edge + place], query_row[edge + place] = point, query
                         if loop and done == 0:
                             point_row[edge] = query
 

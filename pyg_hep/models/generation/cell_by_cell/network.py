@@ -10,32 +10,34 @@ from torch import Tensor, nn
 
 from pyg_hep import ops
 from pyg_hep.geometry import Grid
-from pyg_hep.models.generation.config import CellByCellConfig
-from pyg_hep.models.generation.lattice import Lattice
-from pyg_hep.models.generation.marks import (
+from pyg_hep.models.generation.cell_by_cell.line import LINE_CHANNELS
+from pyg_hep.models.generation.cell_by_cell.marks import (
     CLASSES,
     CODES,
     MARGIN,
     PATCH_CHANNELS,
     TAKEN,
-    TALLIES,
     Marks,
 )
+from pyg_hep.models.generation.cell_by_cell.totals import DECAYS, TALLY_CHANNELS, Totals
+from pyg_hep.models.generation.config import CellByCellConfig
+from pyg_hep.models.generation.lattice import Lattice
 
-__all__ = ["DECAYS", "PLACE_CHANNELS", "Candidates", "CellNetwork", "Place"]
-
-DECAYS = (0.0, 0.5, 0.85, 1.0)
-"""How much of each running sum is left after one layer."""
-PLACE_CHANNELS = 9
+__all__ = ["Candidates", "CellNetwork", "Place"]
 
 _IMPOSSIBLE, _LARGEST_EXPONENT, _LEAST_SUM = -1e4, 14.0, 0.1
 
 
 class Candidates(NamedTuple):
-    """The n cells along one axis: the codes on and beside them (N, 2n), and their sites (N, n)."""
+    """The n cells along one axis: the codes on and beside them (N, 2n), their sites and prior."""
 
     codes: Tensor
     sites: Tensor
+    prior: Tensor
+
+    def logits(self, terms: Tensor, classes: Tensor) -> Tensor:
+        """Each cell's prior, plus the terms of its site and of its codes' `classes`."""
+        return self.prior + ops.summed_terms(terms, self.sites, self.codes, classes)
 
 
 class Place(NamedTuple):
@@ -52,7 +54,7 @@ class _Table(nn.Embedding):
     fixed: Tensor
 
     def __init__(self, fixed: Tensor, spread: float = 0.0) -> None:
-        super().__init__(*fixed.shape, _weight=spread * torch.randn(fixed.shape))
+        super().__init__(len(fixed), fixed.size(1), _weight=spread * torch.randn(fixed.shape))
         self.register_buffer("fixed", fixed, persistent=False)
 
     def forward(self, index: Tensor) -> Tensor:
@@ -85,11 +87,13 @@ class CellNetwork(nn.Module):
     x_mask: Tensor
     y_mask: Tensor
     shifts: Tensor
+    distance: Tensor
 
     def __init__(self, config: CellByCellConfig, grid: Grid) -> None:
         super().__init__()
         (nx, ny, layers), width, bins = grid.shape, config.width, config.energy_bins
         self.marks, self.summed = Marks(nx, ny, bins), config.summed_channels
+        self.totals, self.energy_bins = Totals(layers), bins
         lattice, cell = Lattice(self.marks.side), torch.arange(self.marks.side)
         # A candidate's logit has a term for each of its codes' classes, and one for its site, which
         # is its offset from the line. The last site is for the margin.
@@ -101,19 +105,19 @@ class CellNetwork(nn.Module):
             self.register_buffer(f"{axis}_sites", sites, persistent=False)
             self.register_buffer(f"{axis}_mask", mask, persistent=False)
         self.y_mask[TAKEN] = _IMPOSSIBLE
-        prior = -1.5 * ((lattice.first + lattice.last) / 2).square().log1p()
-        self.x_bias = nn.Parameter(nn.functional.pad(prior, (CLASSES, 1)))
-        self.y_bias = nn.Parameter(self.x_bias.detach().clone())
+        self.x_bias, self.y_bias = (nn.Parameter(torch.zeros(terms)) for _ in "xy")
+        # Far offsets share their sites, so the fall within a site needs a term of its own.
+        self.register_buffer("distance", (cell - cell[:, None]).abs(), persistent=False)
+        self.of_distance = nn.Parameter(-1.5 * cell.square().log1p())
 
         def table(rows: int, channels: int = width) -> _Table:
             return _Table(torch.zeros(rows, channels), 0.2)
 
-        self.embed = nn.Linear(
-            len(DECAYS) * self.summed + 2 * TALLIES + described + PLACE_CHANNELS, width
-        )
+        self.past_widths = len(DECAYS) * self.summed, TALLY_CHANNELS, described
+        self.embed = nn.Linear(sum(self.past_widths) + LINE_CHANNELS, width)
         self.layer_stage, self.of_layer = _Stage(width, width, layers + 2), table(layers + 1)
         self.layer_bias = _Table(_layer_prior(layers))
-        self.x_stage = _Stage(width + PATCH_CHANNELS + PLACE_CHANNELS, width, terms)
+        self.x_stage = _Stage(width + PATCH_CHANNELS + LINE_CHANNELS, width, terms)
         self.of_advance = table(layers + 2)
         self.y_stage, self.of_x = _Stage(width, width, terms), table(terms)
         self.energy_stage, self.of_ceiling = _Stage(width, width, bins), table(bins + 1)
@@ -134,8 +138,8 @@ class CellNetwork(nn.Module):
         """Class 0 ends the shower, and class n advances n - 1 layers.
 
         Args:
-            sums: The running sums, (N, decays * summed channels).
-            tallies: As `Marks.tallied` describes them.
+            sums: The running sums of `Totals`.
+            tallies: Its tallies.
             last: The description of the last cell.
             place: The particle, as it crosses `layer`.
             layer: The last cell's.
@@ -153,20 +157,22 @@ class CellNetwork(nn.Module):
         hidden, terms = self.x_stage(
             hidden, inputs, self.of_advance(advance), self.x_bias + self.x_mask
         )
-        return hidden, ops.summed_terms(
-            terms, columns.sites, columns.codes, self.marks.column_classes
-        )
+        return hidden, columns.logits(terms, self.marks.column_classes)
 
     def y_logits(self, hidden: Tensor, x_site: Tensor, cells: Candidates) -> tuple[Tensor, Tensor]:
         """`cells` are those of the chosen column."""
         hidden, terms = self.y_stage(
             hidden, hidden, self.of_x(x_site[:, 0]), self.y_bias + self.y_mask
         )
-        return hidden, ops.summed_terms(terms, cells.sites, cells.codes, self.marks.classes)
+        return hidden, cells.logits(terms, self.marks.classes)
 
     def candidates(self, row: Tensor, clock: Tensor, sites: Tensor, line: Tensor) -> Candidates:
         """From a row of marks, `x_sites` or `y_sites`, and the line's cell on that axis."""
-        return Candidates(self.marks.codes(row, clock, whole_row=True), sites.index_select(0, line))
+        by_line = (
+            table.index_select(0, line)
+            for table in (sites, ops.look_up(self.of_distance, self.distance))
+        )
+        return Candidates(self.marks.codes(row, clock, whole_row=True), *by_line)
 
     def chosen_place(self, x_site: Tensor, cells: Candidates, y: Tensor) -> Place:
         """What is known of a cell before its energy. `x_site` and `y` are columns, (N, 1)."""

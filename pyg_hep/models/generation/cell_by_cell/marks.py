@@ -13,6 +13,8 @@ layer before has not carried on yet. Nothing has to decay, so a cell costs the s
 import torch
 from torch import Tensor, nn
 
+from pyg_hep import ops
+
 __all__ = ["CLASSES", "CODES", "MARGIN", "PATCH_CHANNELS", "TAKEN", "TALLIES", "Marks"]
 
 _AGES, _STEPS = 11, 8
@@ -36,7 +38,7 @@ PATCH_CHANNELS = 3 * (2 * MARGIN + 1) ** 2
 class Marks(nn.Module):
     """Where a table is read and written, and what its codes mean. It has no weights."""
 
-    patch: Tensor
+    patch_of_x: Tensor
     of_x: Tensor
     of_y: Tensor
     of_bin: Tensor
@@ -60,7 +62,7 @@ class Marks(nn.Module):
         beside = torch.tensor([0, 1, 1, 1, 1, 1, 1]) * (CODES // 2)
         step = torch.arange(energy_bins).unsqueeze(1) * _STEPS // energy_bins
         tables = {
-            "patch": (width * near.unsqueeze(1) + near).flatten(),
+            "patch_of_x": along * width + (width * near.unsqueeze(1) + near).flatten(),
             "of_x": first + along * torch.tensor([width] * 5 + [1] * 3),
             "of_y": along * torch.tensor([1] * 5 + [0] * 3),
             "of_bin": (_AGES - 1) * _KINDS + 2 * step + beside,
@@ -75,6 +77,10 @@ class Marks(nn.Module):
         """The places (N, 8) that hits mark. The first is a hit's own, the last its column's."""
         return self.of_x.index_select(0, x) + self.of_y.index_select(0, y)
 
+    def patch(self, x: Tensor, y: Tensor) -> Tensor:
+        """The places of the square around each cell."""
+        return self.patch_of_x.index_select(0, x) + y.unsqueeze(1)
+
     def clock(self, layer: Tensor) -> Tensor:
         """What layers (N,) add to a mark that is written, and take from one that is read."""
         return (layer * _KINDS).unsqueeze(1)
@@ -86,10 +92,12 @@ class Marks(nn.Module):
 
     def column_mark(self, marks: Tensor, clock: Tensor, own_code: Tensor, row: Tensor) -> Tensor:
         """What hits write to their last place. `row` holds the codes that their columns had."""
-        changed = self.loads.take(marks[:, :1] - clock) - self.loads.take(own_code.long())
-        before = self.loads.index_select(0, row[:, : self.side].flatten().int()).view(-1, self.side)
-        load = before.sum(dim=1, keepdim=True) + changed
-        return self.column_kinds.take(load.clamp(max=len(self.column_kinds) - 1)) + clock
+        codes = torch.cat([row[:, : self.side].long(), marks[:, :1] - clock], dim=1)
+        load = ops.look_up(self.loads, codes).sum(dim=1, keepdim=True)
+        load = (load - ops.look_up(self.loads, own_code.long())).clamp(
+            max=len(self.column_kinds) - 1
+        )
+        return ops.look_up(self.column_kinds, load) + clock
 
     def tallied(self, marks: Tensor, clock: Tensor, own_code: Tensor) -> Tensor:
         """What hits add to the tallies (N, 2 * TALLIES) of their layer's cells, and of the last
@@ -129,6 +137,6 @@ def _meanings() -> dict[str, Tensor]:
         "column_classes": torch.cat([by_age(pending, hit, pending > 0), classes + CLASSES // 2]),
         "pixels": torch.stack(pixels, dim=1),
         "tallies": (classes.unsqueeze(1) == 4 + torch.arange(TALLIES)).float(),
-        "loads": (weight * ((age == 0) + _FULL * (age == 1))).int(),
+        "loads": (weight * ((age == 0) + _FULL * (age == 1))),
         "column_kinds": (_AGES - 1) * _KINDS + kinds,
     }
