@@ -43,11 +43,9 @@ def test_graphs_and_voxels_are_the_cpu_s(sizes, backend):
 
 def test_the_host_waits_once_for_a_graph_a_pool_or_a_set_and_never_for_attention(backend):
     (pos, batch), x = (t.cuda() for t in lattice()), torch.randn(8000, 8, device="cuda")
-    conv, sets, pool = (
-        nn.ViewAttentionConv(8, 4, pos_dim=2).cuda(),
-        nn.SetAttentionConv(8, 4).cuda(),
-        nn.VoxelPool(3),
-    )
+    conv = nn.ViewAttentionConv(8, 4, pos_dim=2).cuda()
+    sets = nn.SetAttentionConv(8, 4).cuda()
+    pool = nn.VoxelPool(3)
     edges, waits = ops.knn_graph(pos, 8, batch), []
     for job in (
         lambda: ops.knn_graph(pos, 8, batch),
@@ -63,10 +61,8 @@ def test_the_host_waits_once_for_a_graph_a_pool_or_a_set_and_never_for_attention
 
 @pytest.mark.parametrize("name", SEGMENTERS)
 def test_a_segmenter_gives_the_cpu_s_result(name):
-    model, batch = (
-        small_segmenter(name),
-        pyg_hep.open_dataset(pyg_hep.sample_path("nova")).batch(range(60)),
-    )
+    model = small_segmenter(name)
+    batch = pyg_hep.open_dataset(pyg_hep.sample_path("nova")).batch(range(60))
     expected, found = model.segment(batch), model.cuda().segment(batch)
     assert_close(found.class_probability.cpu(), expected.class_probability, atol=1e-3, rtol=0)
     assert (found.prong.cpu() == expected.prong).float().mean() > 0.98

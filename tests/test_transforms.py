@@ -36,10 +36,8 @@ def test_views_of_any_name_get_their_nearest_hits(axis):
 
 def test_a_batch_gets_the_edges_of_its_events():
     events, transform = [event(u=5, v=0), event(u=0, v=0), event(u=7, v=4)], ViewGraph(3)
-    together, apart = (
-        transform(Batch.from_data_list(events)),
-        Batch.from_data_list([*map(transform, events)]),
-    )
+    together = transform(Batch.from_data_list(events))
+    apart = Batch.from_data_list([*map(transform, events)])
     torch.testing.assert_close(together.edge_index_dict, apart.edge_index_dict)
 
 

@@ -12,6 +12,8 @@ def batch_or_zeros(batch: Tensor | None, points: Tensor) -> Tensor:
     """The event of each point, as int64. Without `batch`, all points are one event."""
     if batch is None:
         return points.new_zeros(points.size(0), dtype=torch.long)
+    if torch.compiler.is_exporting():  # a loop's body cannot compare sizes, only be told them
+        torch._check(batch.size(0) == points.size(0))
     if batch.dim() != 1 or batch.size(0) != points.size(0) or batch.is_floating_point():
         raise ValueError(
             f"expected one integer batch entry for each of {points.size(0)} points, "

@@ -27,10 +27,8 @@ def segment_sum(rows: Tensor, index: Tensor, count: int) -> Tensor:
     if _suits_kernel(rows):
         return _sum_op(rows, index, count, False)
     if torch.compiler.is_exporting() and math.prod(rows.shape[1:]) >= _WIDE_ROW:
-        table, padded = (
-            side_by_side(index, count)[0],
-            torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])]),
-        )
+        table = side_by_side(index, count)[0]
+        padded = torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])
         return padded.index_select(0, table.flatten()).unflatten(0, table.shape).sum(dim=1)
     # index_add would export as ScatterND, which races between threads.
     return rows.new_zeros(count, *rows.shape[1:]).scatter_add(0, _spread(index, rows), rows)

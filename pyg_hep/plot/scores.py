@@ -38,10 +38,8 @@ def plot_calibration(scores: SegmentationScores) -> Figure:
     lines, names = [], [*map(literal, scores.class_names), "the most probable"]
     for number, (hits, expected, found) in enumerate(scores.classes.calibration):
         shown, is_best = hits >= _LEAST_HITS, number == len(names) - 1
-        color, points = (
-            "black" if is_best else class_color(number),
-            (n[shown] / hits[shown] for n in (expected, found)),
-        )
+        color = "black" if is_best else class_color(number)
+        points = (n[shown] / hits[shown] for n in (expected, found))
         lines += ax.plot(*points, marker="o", markersize=4, color=color, linewidth=1 + is_best)
     labels = [f"{name}: {error:.3f}" for name, error in zip(names, errors, strict=True)]
     ax.legend(lines, labels, title="Calibration error", frameon=False, loc="upper left")

@@ -104,10 +104,8 @@ def plot_distributions(truth: Distributions, generated: Mapping[str, Distributio
 def plot_response(truth: ShowerSample, generated: Mapping[str, ShowerSample]) -> Figure:
     """Response and resolution against momentum, each over its ratio to Geant4."""
     figure, edges = Figure(figsize=(11, 5), layout="constrained"), truth.momentum_edges()
-    axes, momentum = (
-        figure.subplots(2, 2, sharex=True, height_ratios=(2, 1)),
-        (edges[1:] * edges[:-1]) ** 0.5,
-    )
+    axes = figure.subplots(2, 2, sharex=True, height_ratios=(2, 1))
+    momentum = (edges[1:] * edges[:-1]) ** 0.5
     tables = [sample.response(edges) for sample in (truth, *generated.values())]
     panels = (
         ("mean", "Response: energy seen / momentum", 0.02),

@@ -51,10 +51,8 @@ class Muon(torch.optim.AdamW):
         for matrix in matrices:
             if not self.state[matrix]:
                 self.state[matrix]["momentum"] = torch.zeros_like(matrix)
-        gradients, momenta = (
-            [m.grad for m in matrices],
-            [self.state[m]["momentum"] for m in matrices],
-        )
+        gradients = [m.grad for m in matrices]
+        momenta = [self.state[m]["momentum"] for m in matrices]
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
         torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
         torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])

@@ -52,12 +52,10 @@ class ViewGraph(BaseTransform):
         views: Sequence[str] | None = None,
         shared_axis: int = 0,
     ) -> None:
-        self.k, self.inter_view_k, self.views, self.shared_axis = (
-            k,
-            inter_view_k,
-            views,
-            shared_axis,
-        )
+        self.k = k
+        self.inter_view_k = inter_view_k
+        self.views = views
+        self.shared_axis = shared_axis
 
     def forward(self, data: HeteroData) -> HeteroData:
         """Set the `edge_index` of each edge type (source, "to", target)."""

@@ -214,12 +214,10 @@ def test_every_kind_of_adjacency_agrees(kind, backend):
 
 
 def test_a_sparse_matrix_may_hold_the_edge_features():
-    (ours, theirs), x, edges, attr = (
-        twins(7, 5, 2, edge_dim=3),
-        torch.randn(9, 7),
-        graph(),
-        torch.randn(30, 3),
-    )
+    (ours, theirs) = twins(7, 5, 2, edge_dim=3)
+    x = torch.randn(9, 7)
+    edges = graph()
+    attr = torch.randn(30, 3)
     assert_close(ours(x, to_torch_coo_tensor(edges.flip(0), attr, (9, 9))), theirs(x, edges, attr))
 
 
@@ -386,12 +384,10 @@ def test_one_compiled_graph_serves_every_size(name, compiler, device):
 
 
 def test_graphs_can_be_built_inside_a_compiled_model():
-    conv, x, pos, batch = (
-        nn.ViewAttentionConv(4, 3),
-        torch.randn(20, 4),
-        torch.randn(20, 2),
-        torch.randint(3, (20,)),
-    )
+    conv = nn.ViewAttentionConv(4, 3)
+    x = torch.randn(20, 4)
+    pos = torch.randn(20, 2)
+    batch = torch.randint(3, (20,))
 
     def model(x, pos, batch):
         return conv(x, ops.knn_graph(pos, 4, batch))

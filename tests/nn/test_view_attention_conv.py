@@ -32,10 +32,8 @@ def test_it_loads_transformer_conv_s_weights_and_gives_its_output(options):
 
 
 def test_position_is_transformer_conv_on_the_documented_edge_features():
-    theirs, ours = (
-        TransformerConv((7, 4), 5, 2, edge_dim=6),
-        ViewAttentionConv((7, 4), 5, 2, pos_dim=2),
-    )
+    theirs = TransformerConv((7, 4), 5, 2, edge_dim=6)
+    ours = ViewAttentionConv((7, 4), 5, 2, pos_dim=2)
     weights = theirs.state_dict()
     weights["lin_pos.weight"] = weights.pop("lin_edge.weight")
     ours.load_state_dict(weights)

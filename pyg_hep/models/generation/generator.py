@@ -97,11 +97,9 @@ class ShowerGenerator(nn.Module):
         if seed < 0 or first < 0:
             raise InputError("expected a seed and first of at least 0")
         given, steps = self.check(momentum, theta, phi), self.steps(steps)
-        count, size, device = (
-            len(given["momentum"]),
-            self.design.batch_showers,
-            given["momentum"].device,
-        )
+        count = len(given["momentum"])
+        size = self.design.batch_showers
+        device = given["momentum"].device
         particles, cells = [], []
         for start in range(0, count, size):
             numbers = range(first + start, first + min(start + size, count))

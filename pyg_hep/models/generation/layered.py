@@ -182,8 +182,8 @@ def _roles(profile: Profile, row: Tensor) -> Tensor:
     rank = torch.arange(row.size(0), device=row.device) - (hits.cumsum(0) - hits)[row]
     own = [
         rank.log1p() - 1,
-        2 * (rank == 0),
-        2 * (rank == 1),
+        2.0 * (rank == 0),
+        2.0 * (rank == 1),
         3 * (rank + 0.5) / hits[row] - 1.5,
         _strength(1 + profile.excess.flatten()[row] / hits[row]),
     ]

@@ -44,10 +44,8 @@ class Sampling(ABC):
         self, velocity: diffusion.Velocity, shape: tuple[int, ...], shower: Tensor | None = None
     ) -> Tensor:
         """Diffuse from noise: a row of `shape` for each shower, or for each entry of `shower`."""
-        noise, times = (
-            partial(self.draw, "normal", shape, shower),
-            diffusion.uniform_times(self.steps),
-        )
+        noise = partial(self.draw, "normal", shape, shower)
+        times = diffusion.uniform_times(self.steps)
         if self.config.sampler == "ddim":
             return diffusion.ddim(velocity, noise(), times)
         return diffusion.second_order(velocity, noise(), times, self.config.churn, noise)

@@ -46,10 +46,8 @@ def backward(
 ) -> list[Tensor]:
     """Gradients of query, key, value, attr (empty unless needed) and weight."""
     query_attr, grad_attr = _along_features(query, weight), _along_features(grad, weight)
-    d_query, d_key, d_value = (
-        query.new_empty(query.shape),
-        *(key.new_zeros(key.shape) for _ in "kv"),
-    )
+    d_query = query.new_empty(query.shape)
+    d_key, d_value = key.new_zeros(key.shape), value.new_zeros(key.shape)
     d_attr = attr.new_empty(len(attr) * attr_needs_grad, attr.size(1))
     mixed_attr, logit_attr = torch.empty_like(query_attr), torch.empty_like(query_attr)
     inputs = query, key, value, attr, ptr, graph, alpha, query_attr, grad_attr, grad.contiguous()
@@ -115,20 +113,16 @@ def _attend(
     padded_channels: tl.constexpr,
     padded_features: tl.constexpr,
 ) -> None:
-    i, head, f = (
-        tl.program_id(0).to(tl.int64),
-        tl.arange(0, padded_heads),
-        tl.arange(0, padded_features),
-    )
+    i = tl.program_id(0).to(tl.int64)
+    head = tl.arange(0, padded_heads)
+    f = tl.arange(0, padded_features)
     at, real = _tile(heads, channels, padded_heads, padded_channels)
     attr_at, attr_real = _tile(heads, features, padded_heads, padded_features)
     start, stop, scale = tl.load(ptr + i), tl.load(ptr + i + 1), channels**-0.5
     q = tl.load(query + i * query_stride + at, real, 0.0) * scale
     q_attr = tl.load(query_attr + i * heads * features + attr_at, attr_real, 0.0) * scale
-    largest, total = (
-        tl.full([padded_heads], -1e38, tl.float32),
-        tl.zeros([padded_heads], tl.float32),
-    )
+    largest = tl.full([padded_heads], -1e38, tl.float32)
+    total = tl.zeros([padded_heads], tl.float32)
     mixed, mixed_e = tl.zeros_like(q), tl.zeros_like(q_attr)
     for e in range(start, stop):
         j = tl.load(graph + e)
@@ -184,19 +178,15 @@ def _differentiate(
     padded_features: tl.constexpr,
     attr_needs_grad: tl.constexpr,
 ) -> None:
-    i, head, f = (
-        tl.program_id(0).to(tl.int64),
-        tl.arange(0, padded_heads),
-        tl.arange(0, padded_features),
-    )
+    i = tl.program_id(0).to(tl.int64)
+    head = tl.arange(0, padded_heads)
+    f = tl.arange(0, padded_features)
     at, real = _tile(heads, channels, padded_heads, padded_channels)
     attr_at, attr_real = _tile(heads, features, padded_heads, padded_features)
     attr_row, width = i * heads * features + attr_at, heads * channels
     start, stop, scale = tl.load(ptr + i), tl.load(ptr + i + 1), channels**-0.5
-    q, g = (
-        tl.load(query + i * query_stride + at, real, 0.0),
-        tl.load(grad + i * width + at, real, 0.0),
-    )
+    q = tl.load(query + i * query_stride + at, real, 0.0)
+    g = tl.load(grad + i * width + at, real, 0.0)
     q_attr = tl.load(query_attr + attr_row, attr_real, 0.0)
     g_attr = tl.load(grad_attr + attr_row, attr_real, 0.0)
     mean, d_q = tl.zeros([padded_heads], tl.float32), tl.zeros_like(q)

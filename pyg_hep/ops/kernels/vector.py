@@ -80,10 +80,8 @@ def _broadcast(builder: Any, scalar: Any, width: int) -> Any:
 
 
 def _pointers(context: Any, builder: Any, signature: Any, arguments: Any, vector: Vector) -> Any:
-    array, index = (
-        context.make_array(signature.args[0])(context, builder, arguments[0]),
-        arguments[1],
-    )
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    index = arguments[1]
     indices = (
         [index] if isinstance(index.type, ir.IntType) else cgutils.unpack_tuple(builder, index)
     )

@@ -65,11 +65,9 @@ def _count_ones(_typing: Any, word: Any) -> Any:
 @kernel
 def _rank(keys: NDArray, span: int, batch: NDArray) -> tuple[NDArray, NDArray]:
     """Replace each key by the number of distinct keys below it."""
-    words, before, voxels = (
-        np.zeros(span // 64 + 1, np.int64),
-        np.empty(span // 64 + 1, np.int64),
-        0,
-    )
+    words = np.zeros(span // 64 + 1, np.int64)
+    before = np.empty(span // 64 + 1, np.int64)
+    voxels = 0
     for key in keys:
         words[np.uint64(key >> 6)] |= 1 << (key & 63)
     for word in range(len(words)):

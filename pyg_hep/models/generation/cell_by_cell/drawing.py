@@ -67,7 +67,9 @@ def draw_cells(network: CellNetwork, line: Line, uniform: Tensor, max_level: Ten
 
     shower = torch.arange(showers, device=uniform.device)
     past = (uniform.new_zeros(showers, width) for width in network.past_widths)
-    state = _State(shower, 0 * shower, 0 * shower, line.features[:: network.totals.rows], *past)
+    state = _State(
+        shower, 0 * shower, 0 * shower, line.at(shower * network.totals.rows).features, *past
+    )
     table = shower.new_zeros(showers * network.marks.size, dtype=None if exporting else torch.int16)
     number, found = shower.new_zeros(()), uniform.new_zeros(showers * most, 4)
     found = repeat_while(

@@ -116,11 +116,9 @@ def _meanings() -> dict[str, Tensor]:
     """Tables by code: classes, three channels for a patch, tallies and loads. One is by load."""
     code = torch.arange(CODES // 2)
     age, step, carried_on = _AGES - 1 - code // _KINDS, code % _KINDS // 2, code % 2
-    level, pending, hit = (
-        torch.bucketize(step, torch.tensor([1, 2, 4])),
-        code % _KINDS // 4,
-        code % 4,
-    )
+    level = torch.bucketize(step, torch.tensor([1, 2, 4]))
+    pending = code % _KINDS // 4
+    hit = code % 4
 
     def by_age(now: Tensor, strength: Tensor, flag: Tensor) -> Tensor:
         classes = (18 + (age == _AGES - 1)).where(age >= 5, 16 + flag)

@@ -66,10 +66,8 @@ class _Stage(nn.Module):
 
     def __init__(self, in_channels: int, width: int, outputs: int) -> None:
         super().__init__()
-        self.mix, self.output = (
-            nn.Linear(in_channels, width, False),
-            nn.Linear(width, outputs, False),
-        )
+        self.mix = nn.Linear(in_channels, width, False)
+        self.output = nn.Linear(width, outputs, False)
         nn.init.zeros_(self.output.weight)
 
     def forward(
