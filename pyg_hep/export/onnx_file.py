@@ -1,7 +1,6 @@
 """Traces a model's plain-torch path, and writes it as ONNX."""
 
 import copy
-import itertools
 import logging
 import warnings
 from collections.abc import Iterator
@@ -48,21 +47,17 @@ def to_onnx(model: Model, path: Path, steps: int | None = None) -> None:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
         if node.op_type == "Gather" and node.inputs[0] and node.inputs[0].name == "guard.zero":
             node.name = wrapper.guard.message
-    _tidy_loops(program.model)
+    _drop_unused_constants(program.model)
     program.model.metadata_props.update(wrapper.metadata, format_version=str(FORMAT_VERSION))
     program.save(path, external_data=False)
 
 
-def _tidy_loops(model: Any) -> None:
-    """The exporter leaves them unused constants and names that shadow others. Runtimes warn."""
-    numbers = itertools.count()
+def _drop_unused_constants(model: Any) -> None:
+    """The exporter leaves some in loops, and ONNX Runtime would warn of each."""
     for graph in model.graphs():
         for name, value in list(graph.initializers.items()):
             if not (value.uses() or value.is_graph_output()):
                 del graph.initializers[name]
-        for node in () if graph is model.graph else graph:
-            for value in node.outputs:
-                value.name = f"in_loop_{next(numbers)}"
 
 
 @contextmanager

@@ -132,7 +132,8 @@ def _definition(
     wide = torch.float32 if start is None else torch.float64
     far, tie_break = torch.finfo(wide).max / 4, 1 + slot.to(wide) * 2.0**-50
     numbers, query_event = pad(order, spare), batch_y.to(wide)
-    events, identities = pad(event.to(wide), spare, value=torch.inf), numbers.to(wide)
+    events = pad(event.to(wide), spare, value=torch.inf)
+    identities = pad(order.to(wide), spare)
 
     def nearest(query: Tensor) -> Tensor:
         """Each query's k points, with -1 for none. ONNX's runtimes are slow with masks."""
