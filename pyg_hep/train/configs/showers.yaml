@@ -6,7 +6,7 @@ generator:
     energy_bins: 64
     fold: true # set it to false if a magnetic field, say, breaks the grid's mirror symmetry
 training:
-  epochs: 30
+  epochs: 12
   batch_showers: 64
   learning_rate: 0.004
   muon_rate: 0.006
