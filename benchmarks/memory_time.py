@@ -23,7 +23,7 @@ import torch
 from measure import argument_parser, peak_megabytes, print_table, seconds, verdict
 from safetensors.torch import load_file
 from torch_geometric.data import HeteroData
-from train_rows import MODELS
+from train_rows import MODELS, RCNN
 
 import pyg_hep
 from pyg_hep.data import EventDataset
@@ -157,10 +157,10 @@ def main() -> None:
     if args.row:
         print(json.dumps(measure_row(args.row[0], args.file, scored=args.row[1] == "0")))
         return
-    if args.rcnn and not (MODELS / "rcnn.safetensors").exists():
+    if args.rcnn and not RCNN.exists():
         parser.error("Mask R-CNN has no weights yet; see train_rows.py --help")
     with tempfile.TemporaryDirectory() as folder:
-        rows: dict[str, Any] = {"rcnn": MODELS / "rcnn.safetensors"} if args.rcnn else {}
+        rows: dict[str, Any] = {"rcnn": RCNN} if args.rcnn else {}
         rows |= ROWS
         if find_spec("onnxruntime"):
             rows[EXPORTED] = pyg_hep.export_onnx(Path(folder, "nova-hpst.onnx"))

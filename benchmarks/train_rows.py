@@ -2,8 +2,8 @@
 
 python benchmarks/train_rows.py nova_train.h5 [--rcnn-python VENV/bin/python]
 
-The weights go to benchmarks/models, and Mask R-CNN's 180 MB to benchmarks/models/rcnn.safetensors,
-which git ignores. Run nothing else on the same core, since the budget is wall-clock time.
+The weights go to benchmarks/models, and Mask R-CNN's 180 MB to ~/.cache/pyg_hep.
+Run nothing else on the same core, since the budget is wall-clock time.
 """
 
 import json
@@ -20,6 +20,7 @@ import pyg_hep
 from pyg_hep.train import last_metrics
 
 MODELS = Path(__file__).parent / "models"
+RCNN = Path.home() / ".cache" / "pyg_hep" / "rcnn.safetensors"
 CONFIGS = {"gat": "gat", "hpst-paper": MODELS / "hpst-paper.yaml", "hpst": "hpst"}
 
 
@@ -29,7 +30,8 @@ def train(name: str, data: str, minutes: float) -> None:
         import rcnn
 
         network, events = rcnn.train(pyg_hep.open_dataset(data), minutes)
-        save_file(network.state_dict(), MODELS / "rcnn.safetensors")
+        RCNN.parent.mkdir(parents=True, exist_ok=True)
+        save_file(network.state_dict(), RCNN)
     else:
         with tempfile.TemporaryDirectory() as folder:
             model = pyg_hep.train_model(CONFIGS[name], data, folder, minutes=minutes)  # type: ignore[arg-type]

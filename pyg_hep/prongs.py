@@ -41,7 +41,7 @@ def describe_prongs(
     part, parts = row * views + view, len(keys) * views
 
     def total(values: NDArray | None) -> NDArray:
-        return np.bincount(part, values, parts)
+        return np.bincount(part, values, parts).astype(np.float64)  # with no hits it gives integers
 
     def hit_with_least(values: NDArray) -> NDArray:
         order = np.lexsort((*pos.T[::-1], values, part))

@@ -8,7 +8,6 @@ from torch_geometric.data import HeteroData
 import pyg_hep
 from pyg_hep.cli import main
 from pyg_hep.export.generator import GivenSampling
-from pyg_hep.models import Segmenter, SegmenterConfig
 from pyg_hep.models.generation.showers import Particles
 from tests.helpers import ROOT, SHARED, needs_onnx, small_generator, snippets
 
@@ -69,11 +68,11 @@ def test_the_bundled_segmenter(tmp_path, monkeypatch):
     exec(snippets(ROOT / "docs/export.md", "py")[0], {})
 
 
-@pytest.mark.parametrize("backbone", [{"gat": {"layers": 1}}, {"unet": {"stages": 1, "blocks": 1}}])
-def test_the_paper_s_segmenters(backbone, tmp_path):
-    model = Segmenter(SegmenterConfig(**backbone, prongs="slots"))
+@pytest.mark.parametrize("name", ["gat", "hpst"])
+def test_the_other_trained_segmenters(name, tmp_path):
+    model = pyg_hep.load_model(ROOT / f"benchmarks/models/{name}.safetensors")
     session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
-    assert_same_segmentation(session, model, [scattered(*n) for n in [(0, 0), (1, 0), (30, 40)]])
+    assert_same_segmentation(session, model, [scattered(*n) for n in [(0, 0), (1, 0), (130, 140)]])
 
 
 @pytest.mark.parametrize("name", ["epic-showers", "fpcd", "fpcd-paper"])

@@ -71,7 +71,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    """Write a segmenter or a point-cloud generator as one ONNX file. It takes about a minute."""
+    """Write a segmenter or a point-cloud generator as one ONNX file. It may take minutes."""
     pyg_hep.export_onnx(options.out, **_given(options, "model", "steps"))
     print(f"wrote {options.out}")
 

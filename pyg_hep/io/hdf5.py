@@ -13,6 +13,7 @@ from pyg_hep.errors import InputError
 
 __all__ = ["HDF5File", "HDF5Writer", "extend"]
 
+_GZIP_LEVEL = 1
 _CHUNK_CACHE_BYTES, _CHUNK_NUMBERS = 8 << 20, 1 << 15
 # What h5py raises for damage, depending on where the library meets it.
 _DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)
@@ -176,7 +177,7 @@ def extend(group: h5py.Group, name: str, rows: NDArray) -> None:
             *shape,
         )
         growing = {"chunks": chunks, "maxshape": (None,) * rows.ndim}
-        group.create_dataset(name, (0, *shape), rows.dtype, compression="gzip", **growing)
+        group.create_dataset(name, (0, *shape), rows.dtype, compression=_GZIP_LEVEL, **growing)
     dataset = group[name]
     start = len(dataset)
     dataset.resize((start + len(rows), *map(max, dataset.shape[1:], shape)))

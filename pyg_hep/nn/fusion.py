@@ -46,7 +46,9 @@ def are_few(x: Tensor) -> bool:
 def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> Sequence[Tensor]:
     """Each layer's output as (N, *shape), from one matrix product if they are plain layers."""
     plain = all(
-        type(linear) is Linear and not (linear._forward_pre_hooks or linear._forward_hooks)
+        type(linear) is Linear
+        and "weight" in linear._parameters
+        and not (linear._forward_pre_hooks or linear._forward_hooks)
         for linear in linears
     )
     if not plain or (len(linears) == 1 and are_few(x)):

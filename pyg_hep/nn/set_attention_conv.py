@@ -95,7 +95,9 @@ class SetAttentionConv(MessagePassing):
         fused = can_fuse(self, SetAttentionConv)
         if fused and (batch is None or layout is not None):
             return self.message_and_aggregate(layout, query, key, value).flatten(1)
-        source_batch, target_batch = _pair(batch)
+        source_batch, target_batch = (
+            _pair(batch) if layout is None else (layout.source_batch, layout.batch)
+        )
         sets = batch_or_zeros(target_batch, target), batch_or_zeros(source_batch, source)
         if fused:
             layout = ops.SetLayout.from_batch(*sets)

@@ -50,7 +50,7 @@ def neighbor_attention(
     if edge_attr is None or edge_weight is None:
         attr, weight = query.new_empty(edge_index.size(1), 0), query.new_empty(heads, 0, channels)
     else:
-        attr, weight = edge_attr, edge_weight.reshape(heads, channels, -1).mT
+        attr, weight = edge_attr, edge_weight.reshape(heads, channels, edge_attr.size(1)).mT
     key, value, attr, weight = (
         tensor if tensor.dtype == query.dtype else tensor.to(query.dtype)
         for tensor in (key, value, attr, weight)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_hep.ops.backend import as_array, kernel_op, use_kernel
+from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, use_kernel
 from pyg_hep.ops.kernels import choice as kernels
 from pyg_hep.ops.segments import look_up
 
@@ -15,6 +15,7 @@ def choose(logits: Tensor, uniform: Tensor) -> Tensor:
 
     It inverts the cumulative distribution, so a class with no probability is never drawn.
     """
+    logits = at_least_float32(logits)
     if use_kernel(logits):
         return _choose_op(logits, uniform)
     cumulative = logits.softmax(dim=1).cumsum(dim=1)
@@ -27,6 +28,7 @@ def summed_terms(terms: Tensor, direct: Tensor, codes: Tensor, meaning: Tensor) 
     A class takes the term that `direct` (N, classes) names, and `meaning[code]` for each of its
     `codes` (N, S * classes), which come in S runs.
     """
+    terms = at_least_float32(terms)
     if use_kernel(terms) and not terms.requires_grad:
         return _sum_op(terms, direct, codes, meaning)
     chosen = terms.gather(1, torch.cat([direct, look_up(meaning, codes.long())], dim=1))

@@ -92,7 +92,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> T
 def _pad(batch: Tensor, source_batch: Tensor) -> _Padding | None:
     """The host plans the buckets, so a GPU waits once."""
     sides = [batch] if source_batch is batch else [batch, source_batch]
-    numbers = np.split(as_array(torch.cat(sides)), [len(batch)])[: len(sides)]
+    with torch._C._DisableFuncTorch():  # its wrapped tensors have no array
+        numbers = np.split(as_array(torch.cat(sides)), [len(batch)])[: len(sides)]
     groups = [_group(own) for own in numbers]
     sets = np.intersect1d(groups[0][0], groups[-1][0], assume_unique=True)
     if all(len(group[0]) == 1 == len(sets) for group in groups) or not all(map(len, numbers)):

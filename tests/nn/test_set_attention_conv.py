@@ -67,3 +67,16 @@ def test_the_diffusion_head_starts_at_zero_and_can_learn():
     out.sum().backward()
     assert not out.any()
     assert head.output.bias.grad.tolist() == [5, 5, 5]
+
+
+def test_a_layout_alone_names_the_sets_with_a_hook_too():
+    conv, x, batch = SetAttentionConv(6, 4), torch.randn(20, 6), torch.randint(3, (20,))
+    expected = conv(x, batch)
+    conv.register_message_forward_hook(lambda *_: None)
+    assert_close(conv(x, layout=ops.SetLayout.from_batch(batch)), expected)
+
+
+def test_torch_func_gives_autograd_s_gradient():
+    conv, x, batch = SetAttentionConv(6, 4), torch.randn(20, 6), torch.randint(3, (20,))
+    found = torch.func.grad(lambda x: conv(x, batch).sin().sum())(x)
+    assert_close(found, torch.autograd.grad(conv(x.requires_grad_(), batch).sin().sum(), x)[0])

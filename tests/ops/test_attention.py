@@ -89,3 +89,9 @@ def test_an_edge_to_no_node_is_refused(edge):
     _, tensors = random_problem(features=0)
     with pytest.raises(IndexError, match="does not exist"):
         attend(torch.tensor([edge]).T, *tensors)
+
+
+def test_an_edge_weight_for_too_few_heads_is_refused(backend):
+    edge_index, (*tensors, weight) = random_problem(features=4)
+    with pytest.raises(RuntimeError, match="shape"):
+        attend(edge_index, *tensors, weight[:5])

@@ -83,7 +83,7 @@ class ShowerGenerator(nn.Module):
         )
         return to_batch(columns, [CELL])
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def draw(
         self,
         momentum: ArrayLike | Tensor,

@@ -21,7 +21,7 @@ __all__ = ["CellByCell"]
 # A shower is ended at this many times the cells of the largest that was trained on.
 _CELL_MARGIN = 1.25
 # Showers are drawn together, until their tables and random numbers would fill this many words.
-_BATCH_SHOWERS, _BATCH_WORDS = 2048, 1 << 25
+_BATCH_SHOWERS, _BATCH_WORDS = 4096, 1 << 26
 
 
 class CellByCell(nn.Module):

@@ -39,7 +39,7 @@ class _Drawn(NamedTuple):
 
 def draw_cells(network: CellNetwork, line: Line, uniform: Tensor, max_level: Tensor) -> Cells:
     """Cells as `true_draws` takes them, from numbers (showers, most cells, NUMBERS_PER_CELL)."""
-    (showers, most, _), uniform = uniform.shape, uniform.flatten(0, 1)
+    (showers, most, _), uniform = uniform.shape, uniform.flatten(0, 1).to(line.pos.dtype)
     # An exported loop has one shower, and may not change a tensor in place.
     exporting = torch.compiler.is_exporting()
     put = Tensor.scatter if exporting else Tensor.scatter_

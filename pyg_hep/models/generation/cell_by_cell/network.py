@@ -37,7 +37,7 @@ class Candidates(NamedTuple):
 
     def logits(self, terms: Tensor, classes: Tensor) -> Tensor:
         """Each cell's prior, plus the terms of its site and of its codes' `classes`."""
-        return self.prior + ops.summed_terms(terms, self.sites, self.codes, classes)
+        return ops.summed_terms(terms, self.sites, self.codes, classes).add_(self.prior)
 
 
 class Place(NamedTuple):
@@ -73,7 +73,7 @@ class _Stage(nn.Module):
     def forward(
         self, hidden: Tensor, inputs: Tensor, known: Tensor, bias: Tensor
     ) -> tuple[Tensor, Tensor]:
-        hidden = hidden + torch.addmm(known, inputs, self.mix.weight.T).relu()
+        hidden = hidden + torch.addmm(known, inputs, self.mix.weight.T).relu_()
         return hidden, torch.addmm(bias, hidden, self.output.weight.T)
 
 
@@ -143,7 +143,7 @@ class CellNetwork(nn.Module):
             layer: The last cell's.
         """
         past = (sums + _LEAST_SUM).log() * 0.4, tallies.sqrt(), last
-        hidden = self.embed(torch.cat([*past, place], dim=1)).relu()
+        hidden = self.embed(torch.cat([*past, place], dim=1)).relu_()
         return self.layer_stage(hidden, hidden, self.of_layer(layer), self.layer_bias(layer))
 
     def x_logits(
@@ -176,7 +176,12 @@ class CellNetwork(nn.Module):
         """What is known of a cell before its energy. `x_site` and `y` are columns, (N, 1)."""
         code, beside = cells.codes.gather(1, y), cells.codes.gather(1, y + self.marks.side)
         facts = torch.cat([code.long(), beside.long(), x_site, cells.sites.gather(1, y)], dim=1)
-        known = nn.functional.embedding(facts + self.shifts, self.of_place.weight).sum(dim=1)
+        if torch.compiler.is_exporting():  # there a bag would be a loop
+            known = nn.functional.embedding(facts + self.shifts, self.of_place.weight).sum(dim=1)
+        else:
+            known = nn.functional.embedding_bag(
+                facts + self.shifts, self.of_place.weight, mode="sum"
+            )
         return Place(code, *known.split(self.widths, dim=1))
 
     def energy_logits(self, hidden: Tensor, place: Place, ceiling: Tensor) -> Tensor:

@@ -24,6 +24,8 @@ class Totals(nn.Module):
     """It has no weights. Its tables have a row for each number of layers advanced."""
 
     left: Tensor
+    kept: Tensor
+    is_one: Tensor
     handed_on: Tensor
 
     def __init__(self, layers: int) -> None:
@@ -31,12 +33,14 @@ class Totals(nn.Module):
         self.rows = layers + 1
         left = torch.tensor(DECAYS) ** torch.arange(self.rows).unsqueeze(1)
         self.register_buffer("left", left.where(left > 1e-12, 0).unsqueeze(2), persistent=False)
-        # After an advance of one layer, its cells may carry on. After more, none may.
-        handed_on = torch.zeros(self.rows, TALLY_CHANNELS, TALLY_CHANNELS)
-        handed_on[0] = torch.eye(TALLY_CHANNELS)
-        handed_on[1, :TALLIES, TALLIES:-1] = torch.eye(TALLIES)
-        handed_on[:, -1, -1] = 1
-        self.register_buffer("handed_on", handed_on, persistent=False)
+        # Counts hold within their layer, and the energy always. After an advance of just one layer,
+        # that layer's cells become those that may carry on.
+        advance = torch.arange(self.rows).unsqueeze(1)
+        kept = (advance == 0) | (torch.arange(TALLY_CHANNELS) == TALLY_CHANNELS - 1)
+        handed_on = torch.zeros(TALLY_CHANNELS, TALLY_CHANNELS)
+        handed_on[:TALLIES, TALLIES:-1] = torch.eye(TALLIES)
+        for name, table in ("kept", kept), ("is_one", advance == 1), ("handed_on", handed_on):
+            self.register_buffer(name, table.float(), persistent=False)
 
     def tallied(self, counts: Tensor, log_energy: Tensor, worth: Tensor) -> Tensor:
         """What cells add to the tallies."""
@@ -46,9 +50,9 @@ class Totals(nn.Module):
         self, sums: Tensor, tallies: Tensor, moved: Tensor, added: Tensor, tallied: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The totals after one more cell for each shower, which lies `moved` layers on."""
-        left = sums.unflatten(1, (len(DECAYS), -1)) * self.left.index_select(0, moved)
-        handed_on = tallies.unsqueeze(1) @ self.handed_on.index_select(0, moved)
-        return (left + added.unsqueeze(1)).flatten(1), handed_on.squeeze(1) + tallied
+        sums, left = sums.unflatten(1, (len(DECAYS), -1)), self.left.index_select(0, moved)
+        sums = torch.addcmul(added.unsqueeze(1), sums, left).flatten(1)
+        return sums, self._moved_on(tallies, moved) + tallied
 
     def after_each(
         self, row: Tensor, showers: int, added: Tensor, tallied: Tensor
@@ -68,4 +72,8 @@ class Totals(nn.Module):
         carried = (left @ layer_sums).view(showers * self.rows, len(DECAYS), -1)
         before = torch.cat([counts, energy.cumsum(dim=1)], dim=2).flatten(0, 1)[row - 1]
         sums = carried.index_select(0, row) + sums.unsqueeze(1)
-        return sums.flatten(1), (tallies + before @ self.handed_on[1]).detach()
+        return sums.flatten(1), (tallies + self._moved_on(before, torch.ones_like(row))).detach()
+
+    def _moved_on(self, tallies: Tensor, moved: Tensor) -> Tensor:
+        kept, is_one = self.kept.index_select(0, moved), self.is_one.index_select(0, moved)
+        return torch.addmm(tallies * kept, tallies * is_one, self.handed_on)
