@@ -35,7 +35,7 @@ class Model(nn.Module):
 
 def label_by_neighbors(data: Data) -> Data:
     """A node's class is the feature that is largest among its neighbours."""
-    source, target = data.edge_index
+    data.x, (source, target) = torch.randn_like(data.x), data.edge_index
     data.y = scatter(data.x[source, :CLASSES], target, dim_size=data.num_nodes).argmax(dim=1)
     return data
 
@@ -56,7 +56,7 @@ def train(model: Model, batches: list[Data], held_out: Data, epochs: int) -> tup
 def main() -> None:
     """Train the same model with each layer, from the same weights."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=10, help="for each (default: 10)")
+    parser.add_argument("--epochs", type=int, default=5, help="for each (default: 5)")
     args = parser.parse_args()
     seed_everything(0)
     graphs = FakeDataset(80, 200, num_channels=16, task="node", transform=label_by_neighbors)

@@ -163,15 +163,18 @@ def test_the_examples_train_and_take_the_user_s_file(tmp_path, example, sample):
 
 
 @pytest.mark.slow
-def test_the_shower_example_with_no_arguments(tmp_path):
-    python(ROOT / "examples/calorimeter_showers.py", check=True)
+@pytest.mark.parametrize(
+    ("options", "name", "auc"), [([], "showers", 0.6), (["--diffusion"], "fpcd", 0.85)]
+)
+def test_the_shower_example(options, name, auc, tmp_path):
+    python(ROOT / "examples/calorimeter_showers.py", *options, check=True)
     scores = json.loads((tmp_path / "shower_output/metrics.json").read_text())
-    assert scores["generators"]["fpcd"]["strong_classifier"]["auc"] < 0.85
+    assert scores["generators"][name]["strong_classifier"]["auc"] < auc
 
 
 @pytest.mark.slow
 def test_the_drop_in_example_learns_what_transformer_conv_does():
-    rows = python(ROOT / "examples/drop_in.py", "--epochs", 8, check=True).stdout.splitlines()
+    rows = python(ROOT / "examples/drop_in.py", "--epochs", 5, check=True).stdout.splitlines()
     theirs, ours = (float(row.split("accuracy ")[1].split(",")[0]) for row in rows[:2])
     assert ours == pytest.approx(theirs, abs=0.03)
     assert ours > 0.5
