@@ -26,7 +26,8 @@ def _stable_sort(
 
 
 def _take(table: Any, index: Any) -> Any:
-    return op.Gather(table if len(table.shape) == 1 else op.Reshape(table, _integers(-1)), index)
+    """Only `ops.look_up` takes, and its tables have one axis."""
+    return op.Gather(table, index)
 
 
 def _attention(query: Any, key: Any, value: Any, mask: Any = None) -> Any:

@@ -86,7 +86,7 @@ def _spread(index: Tensor, rows: Tensor) -> Tensor:
 
 def _sizes(index: Tensor, count: int, like: Tensor) -> Tensor:
     """The rows of each index, at least 1, in a shape that divides `like`."""
-    sizes = index.new_zeros(count).scatter_add(0, index, torch.ones_like(index)).clamp(min=1)
+    sizes = segment_sum(torch.ones_like(index), index, count).clamp(min=1)
     return sizes.view(-1, *[1] * (like.dim() - 1))
 
 
