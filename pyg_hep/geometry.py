@@ -18,12 +18,14 @@ Side = Annotated[int, Field(ge=1, le=1024)]
 
 
 class PixelMap(Settings):
-    """The size of each view of a multi-view detector."""
+    """The size of each view of a multi-view detector, or None for a layout that states none."""
 
-    planes: int
-    cells: int
+    planes: int | None = None
+    cells: int | None = None
 
     def __str__(self) -> str:
+        if self.planes is None:
+            return "views of no stated size"
         return f"{self.planes} planes by {self.cells} cells"
 
 

@@ -46,13 +46,12 @@ class OneEvent(nn.Module):
         """A row a hit, view after view."""
         positions, values, groups = [], [], []
         for number, (pos, x) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
-            positions += [pos, _EXTRA_HITS]
+            positions += [self.model.normalization.in_pixels(pos), _EXTRA_HITS]
             values += [x, torch.ones(2, 1)]
             groups += [torch.full((pos.size(0),), 2 * number), torch.full((2,), 2 * number + 1)]
         pos, value, group = map(torch.cat, (positions, values, groups))
         allowed = all_finite(torch.cat([pos, value], dim=1)) & ((1 - group % 2).sum() <= MAX_HITS)
         hits = Points(self.guard(pos, allowed), group, self.model.views, 2)
-        output = self.model.head(self.model.backbone(value, hits))
-        probability, prong = self.model.decide(output, hits)
+        probability, prong = self.model.segment_points(value, hits)
         real = (hits.event == 0).nonzero().squeeze(1)
         return probability.index_select(0, real), prong.index_select(0, real)

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from pyg_hep.errors import InputError
-from pyg_hep.geometry import Grid
+from pyg_hep.geometry import Grid, PixelMap
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.models import (
     GeneratorConfig,
@@ -25,7 +25,7 @@ from pyg_hep.settings import Settings
 __all__ = ["MODEL_FILE", "load_model", "model_path", "save_model"]
 
 MODEL_FILE = "model.safetensors"
-FORMAT_VERSION = 2  # version 1 lacks some settings, whose defaults suit it
+FORMAT_VERSION = 3  # earlier versions lack some settings, whose defaults suit them
 
 
 class _SegmenterDescription(Settings):
@@ -37,9 +37,10 @@ class _SegmenterDescription(Settings):
     views: tuple[str, ...]
     classes: tuple[str, ...]
     normalization: Normalization
+    geometry: PixelMap = PixelMap()
 
     def build(self) -> Model:
-        return Segmenter(self.config, self.views, self.classes, self.normalization)
+        return Segmenter(self.config, self.views, self.classes, self.normalization, self.geometry)
 
 
 class _GeneratorDescription(Settings):
@@ -66,6 +67,7 @@ def save_model(model: Model, path: PathLike) -> None:
             views=model.views,
             classes=model.classes,
             normalization=model.normalization,
+            geometry=model.geometry,
         )
     else:
         description = _GeneratorDescription(config=model.config, grid=model.grid)

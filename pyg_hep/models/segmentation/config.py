@@ -31,6 +31,8 @@ class HybridConfig(Settings):
     waves: NonNegativeInt = 0
     """Wavelengths in each hit's offset from the vertex, which tell many prongs apart."""
     mix_views: bool = True
+    slices: bool = True
+    """Segment an event that is more crowded than those of training slice by slice."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:

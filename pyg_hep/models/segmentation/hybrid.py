@@ -47,9 +47,13 @@ class Hybrid(nn.Module):
         self.second_vertex = VertexFrame(narrow, config.mix_views, config.waves)
         self.decoder = nn.ModuleList(hit_block() for _ in range(config.decoder_blocks))
 
-    def forward(self, value: Tensor, hits: Points) -> Tensor:
+    def graph(self, hits: Points) -> Tensor:
+        """Each hit's nearest hits in its view."""
+        return ops.knn_graph(hits.pos, self.config.neighbors, hits.group, loop=True)
+
+    def forward(self, value: Tensor, hits: Points, edge_index: Tensor | None = None) -> Tensor:
         """Features for each hit."""
-        edge_index = ops.knn_graph(hits.pos, self.config.neighbors, hits.group, loop=True)
+        edge_index = self.graph(hits) if edge_index is None else edge_index
         relative = self.config.edge_scale * ops.relative_position(hits.pos, hits.pos, edge_index)
         x = self.features(value, hits, edge_index)
         for block in self.encoder:

@@ -1,6 +1,7 @@
 """The one segmenter, of which `hpst`, `hpst-paper` and `gat` are configs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from pyg_hep.data import with_hit_attributes
+from pyg_hep.geometry import PixelMap
 from pyg_hep.models.segmentation.config import SegmenterConfig
 from pyg_hep.models.segmentation.gat import ViewGAT
 from pyg_hep.models.segmentation.hybrid import Hybrid
@@ -15,6 +17,7 @@ from pyg_hep.models.segmentation.normalization import Normalization
 from pyg_hep.models.segmentation.points import Points, join_views
 from pyg_hep.models.segmentation.prongs import EmbeddedProngs, SlotProngs
 from pyg_hep.models.segmentation.shapes import SHAPE_CHANNELS
+from pyg_hep.models.segmentation.slices import cut_into_slices
 from pyg_hep.models.segmentation.unet import UNet
 from pyg_hep.nn import SegmentationHead, SegmentationOutput
 from pyg_hep.ops.backend import at_least_float32
@@ -44,6 +47,7 @@ class Segmenter(nn.Module):
         views: The node types.
         classes: The class names, in the order of the labels `y`.
         normalization: Scales of the training data.
+        geometry: The size of its views, if that is known.
     """
 
     def __init__(
@@ -52,10 +56,11 @@ class Segmenter(nn.Module):
         views: Sequence[str] = NOVA_VIEWS,
         classes: Sequence[str] = NOVA_CLASSES,
         normalization: Normalization | None = None,
+        geometry: PixelMap | None = None,
     ) -> None:
         super().__init__()
         self.config, self.views, self.classes = config, tuple(views), tuple(classes)
-        self.normalization = normalization or Normalization()
+        self.normalization, self.geometry = normalization or Normalization(), geometry or PixelMap()
         self.backbone = _backbone(config, self.views, self.normalization)
         prongs = EmbeddedProngs if config.prongs == "embedding" else SlotProngs
         self.prongs = prongs(config.prong_channels)
@@ -68,11 +73,7 @@ class Segmenter(nn.Module):
 
     def run(self, data: HeteroData) -> tuple[SegmentationOutput, Points]:
         """The head's raw output, and the view and event of each of its rows."""
-        like = self.head.output.weight
-        hits = Points.from_data(data, self.views, like)
-        value = join_views(data, self.views, "x").to(hits.pos)
-        require_finite(value, hits.event, "value")
-        require_finite(hits.pos, hits.event, "position")
+        value, hits = self._inputs(data)
         return self.head(self.backbone(value, hits)), hits
 
     def decide(self, output: SegmentationOutput, hits: Points) -> Segmentation:
@@ -90,7 +91,17 @@ class Segmenter(nn.Module):
     @torch.no_grad()
     def segment(self, data: HeteroData) -> Segmentation:
         """Class probabilities and prongs, view after view."""
-        return self.decide(*self.run(data))
+        return self.segment_points(*self._inputs(data))
+
+    def segment_points(self, value: Tensor, hits: Points) -> Segmentation:
+        """`segment` on a table of hits, whose positions are in pixels."""
+        limit = self.normalization.most_crowding
+        if limit is None or not isinstance(self.backbone, Hybrid):
+            return self.decide(self.head(self.backbone(value, hits)), hits)
+        slices = cut_into_slices(hits, self.backbone.graph(hits), limit)
+        output = self.head(self.backbone(value, slices.hits, slices.edge_index))
+        probability, prong = self.decide(output, slices.hits)
+        return Segmentation(probability, prong if slices.hits is hits else slices.renumber(prong))
 
     def annotate(self, data: HeteroData) -> HeteroData:
         """A copy of `data` whose views also have `class_probability` and `predicted_prong`.
@@ -101,6 +112,13 @@ class Segmenter(nn.Module):
         return with_hit_attributes(
             data, self.views, class_probability=probability, predicted_prong=prong
         )
+
+    def _inputs(self, data: HeteroData) -> tuple[Tensor, Points]:
+        hits = Points.from_data(data, self.views, self.head.output.weight)
+        value = join_views(data, self.views, "x").to(hits.pos)
+        require_finite(value, hits.event, "value")
+        require_finite(hits.pos, hits.event, "position")
+        return value, replace(hits, pos=self.normalization.in_pixels(hits.pos))
 
 
 def _backbone(

@@ -14,7 +14,6 @@ segmenter:
     pair_neighbors: 96
     set_blocks: 1
     edge_scale: 2.5
-    waves: 4
   prongs: embedding
   prong_channels: 16
   prong_shapes: true
@@ -28,4 +27,3 @@ training:
   shape_weight: 0.5
   mirror: true
   max_shift: 6
-  pile_up: 0.01
