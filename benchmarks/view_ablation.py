@@ -30,9 +30,8 @@ def run(mix: bool, seed: int, files: tuple[str, str], epochs: int, events: int |
     config["segmenter"]["hybrid"]["mix_views"] = mix
     training, validation = map(pyg_hep.open_dataset, files)
     with tempfile.TemporaryDirectory() as folder:
-        budget = {"epochs": epochs, "seed": seed}
         model = pyg_hep.train_model(
-            RunConfig(**config), training[:events], folder, **budget, progress=False
+            RunConfig(**config), training[:events], folder, epochs=epochs, seed=seed, progress=False
         )
     assert isinstance(model, Segmenter)
     whole, by_view = SegmentationScores(model.classes), SegmentationScores(model.classes)

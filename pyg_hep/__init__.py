@@ -8,11 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyg_hep import diffusion, geometry, nn, ops, plot, transforms
+    from pyg_hep import diffusion, geometry, io, nn, ops, plot, transforms
     from pyg_hep.data import open_dataset
     from pyg_hep.errors import InputError
+    from pyg_hep.io.readers import register_reader
     from pyg_hep.pretrained import load_model, sample_path, save_model
-    from pyg_hep.train import train_model
+    from pyg_hep.train import sweep, train_model
+    from pyg_hep.workflows.conversion import convert
     from pyg_hep.workflows.description import info
     from pyg_hep.workflows.display import show
     from pyg_hep.workflows.evaluation import evaluate
@@ -22,16 +24,18 @@ if TYPE_CHECKING:
     from pyg_hep.workflows.prongs import prong_graph
     from pyg_hep.workflows.simulation import simulate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "InputError",
+    "convert",
     "diffusion",
     "evaluate",
     "export_onnx",
     "generate",
     "geometry",
     "info",
+    "io",
     "load_model",
     "nn",
     "open_dataset",
@@ -39,10 +43,12 @@ __all__ = [
     "plot",
     "predict",
     "prong_graph",
+    "register_reader",
     "sample_path",
     "save_model",
     "show",
     "simulate",
+    "sweep",
     "train_model",
     "transforms",
 ]
@@ -50,8 +56,10 @@ __all__ = [
 _MODULES = {
     "data": ("open_dataset",),
     "errors": ("InputError",),
+    "io.readers": ("register_reader",),
     "pretrained": ("load_model", "sample_path", "save_model"),
-    "train": ("train_model",),
+    "train": ("sweep", "train_model"),
+    "workflows.conversion": ("convert",),
     "workflows.description": ("info",),
     "workflows.display": ("show",),
     "workflows.evaluation": ("evaluate",),

@@ -1,12 +1,25 @@
 """Names and limits that every part of the package agrees on."""
 
-__all__ = ["CELL", "MAX_EVENT_HITS", "NOISE_CLASS", "NONE", "NOVA_CLASSES", "NOVA_VIEWS"]
+__all__ = [
+    "CELL",
+    "IDENTIFIERS",
+    "MAX_EVENT_HITS",
+    "NOISE_CLASS",
+    "NONE",
+    "NOVA_CLASSES",
+    "NOVA_VIEWS",
+    "WIRE_VIEWS",
+]
 
 CELL = "cell"
 """The node type of a shower: `pos` in mm, and `x` the energy in GeV."""
 
 NOVA_VIEWS = ("xz", "yz")
+WIRE_VIEWS = ("u", "v", "y")
 NOVA_CLASSES = ("background", "muon", "electron", "proton", "photon", "pion")
+
+IDENTIFIERS = ("source_file", "source_event", "run", "subrun", "cycle", "evt", "subevt")
+"""What an event may have beside `event_id`. They travel into every output."""
 
 NOISE_CLASS = "background"
 """Hits of this class belong to no prong."""

@@ -1,43 +1,80 @@
 """Each command calls the library and prints the result. Its docstring is its help."""
 
+import os
+import sys
 from argparse import Namespace
 from typing import Any
 
 import pyg_hep
+from pyg_hep.cli.reading import reading_options
 from pyg_hep.cli.report import format_fields, format_scores, format_shower_scores
 from pyg_hep.errors import InputError
 
-__all__ = ["evaluate", "export", "generate", "info", "predict", "show", "simulate", "train"]
+__all__ = [
+    "convert",
+    "evaluate",
+    "export",
+    "generate",
+    "info",
+    "predict",
+    "show",
+    "simulate",
+    "sweep",
+    "train",
+]
 
 
 def info(options: Namespace) -> None:
     """Check files, and say what they hold."""
-    print(format_fields(pyg_hep.info(options.files, progress=not options.quiet)))
+    print(format_fields(pyg_hep.info(_open(options.files, options), progress=not options.quiet)))
 
 
 def show(options: Namespace) -> None:
     """Draw an event, with true and predicted classes and prongs, or a shower."""
     model = {"model": None} if options.model == "none" else _given(options, "model")
-    pyg_hep.show(options.files, options.event, options.out, **model)
+    pyg_hep.show(_open(options.files, options), options.event, options.out, **model)
     print(f"wrote {options.out}")
 
 
 def train(options: Namespace) -> None:
     """Train a model."""
     from pyg_hep.train import last_metrics
+    from pyg_hep.train.folder import RunFolder
 
-    budget = _given(options, "minutes", "epochs", "seed")
-    pyg_hep.train_model(
-        options.config, options.data, options.out, **budget, progress=not options.quiet
-    )
-    print(format_fields(last_metrics(options.out)))
-    print(f"wrote {options.out}; the scores are on events held out from training")
+    names = "minutes", "epochs", "steps", "seed", "init", "resume", "processes", "nodes", "device"
+    try:
+        pyg_hep.train_model(
+            *_run_inputs(options), **_given(options, *names), progress=not options.quiet
+        )
+    except (KeyboardInterrupt, SystemExit):
+        if RunFolder(options.out).checkpoint.exists():
+            print(f"{options.out} holds a checkpoint; add --resume to go on", file=sys.stderr)
+        raise
+    if os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0":
+        print(format_fields(last_metrics(options.out)))
+        print(f"wrote {options.out}; the scores are on events held out from training")
+
+
+def sweep(options: Namespace) -> None:
+    """Search for the best settings, with short runs on a share of the data."""
+    names = "trials", "share", "minutes", "epochs", "seed", "workers", "device"
+    pyg_hep.sweep(*_run_inputs(options), **_given(options, *names), progress=not options.quiet)
+    print(f"wrote best.yaml, trials.csv and trials.png in {options.out}; give best.yaml to train")
+
+
+def convert(options: Namespace) -> None:
+    """Write events in a layout that other tools read."""
+    settings = {"allow_loss": options.allow_loss, "progress": not options.quiet}
+    counts = pyg_hep.convert(_open(options.files, options), options.out, options.to, **settings)
+    print(f"{format_fields(counts)}\nwrote {options.out}")
 
 
 def predict(options: Namespace) -> None:
     """Give each hit a class and a prong."""
-    settings = _given(options, "model", "batch_size")
-    pyg_hep.predict(options.files, options.out, **settings, progress=not options.quiet)
+    settings = _given(options, "model", "batch_size", "job", "device")
+    pyg_hep.predict(
+        _open(options.files, options), options.out, **settings, progress=not options.quiet
+    )
     print(f"wrote {options.out}")
 
 
@@ -47,8 +84,9 @@ def generate(options: Namespace) -> None:
         options.like and options.theta is not None
     ):
         raise InputError("--momentum needs --events, and --like takes no --events or --theta")
-    names = "model", "like", "momentum", "theta", "phi", "events", "seed", "steps"
-    pyg_hep.generate(options.out, **_given(options, *names), progress=not options.quiet)
+    names = "model", "momentum", "theta", "phi", "events", "seed", "steps", "job", "device"
+    like = options.like and _open(options.like, options)
+    pyg_hep.generate(options.out, like=like, **_given(options, *names), progress=not options.quiet)
     print(f"wrote {options.out}")
 
 
@@ -63,7 +101,7 @@ def simulate(options: Namespace) -> None:
 def evaluate(options: Namespace) -> None:
     """Score predictions against truth, or generated showers against Geant4's."""
     scores = pyg_hep.evaluate(
-        options.truth, options.result, options.out, progress=not options.quiet
+        _open(options.truth, options), options.result, options.out, progress=not options.quiet
     )
     print((format_shower_scores if "generators" in scores else format_scores)(scores))
     if options.out is not None:
@@ -74,6 +112,19 @@ def export(options: Namespace) -> None:
     """Write a segmenter or a point-cloud generator as one ONNX file. It may take minutes."""
     pyg_hep.export_onnx(options.out, **_given(options, "model", "steps"))
     print(f"wrote {options.out}")
+
+
+def _open(files: Any, options: Namespace) -> Any:
+    return pyg_hep.open_dataset(files, **reading_options(options))
+
+
+def _run_inputs(options: Namespace) -> tuple[Any, Any, str]:
+    """The config, the data and the folder of `train` or `sweep`."""
+    from pyg_hep.train.config import load_config
+    from pyg_hep.train.run import open_training_data
+
+    config = load_config(options.config)
+    return config, open_training_data(options.data, config, **reading_options(options)), options.out
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:

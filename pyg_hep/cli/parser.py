@@ -7,11 +7,13 @@ from typing import Any
 
 from pyg_hep import __version__
 from pyg_hep.cli import commands
+from pyg_hep.cli.reading import add_reading_arguments
 
 __all__ = ["build_parser"]
 
 _FILES = "one or more files, or a quoted glob pattern"
 _CONFIGS = "hpst, hpst-paper, gat (segmenters), showers, fpcd, fpcd-paper, caloscore (generators)"
+_LAYOUTS = "nova-sparse, epic-cells, epic-images, calochallenge, csv or parquet"
 _MODEL = "a bundled name, a training folder or a .safetensors file"
 
 
@@ -28,9 +30,17 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         if run not in (commands.show, commands.export):
             sub.add_argument("--quiet", action="store_true", help="show no progress bar")
-        if run in (commands.train, commands.predict, commands.generate):
-            threads = "CPU threads (default: all cores)"
+        if run in (commands.train, commands.sweep, commands.predict, commands.generate):
+            threads = "CPU threads a process (default: all cores)"
             sub.add_argument("--threads", type=_positive(int), metavar="N", help=threads)
+            sub.add_argument(
+                "--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)"
+            )
+        if run in (commands.predict, commands.generate):
+            job = "do only this share, as job I (from 0) of an array of N"
+            sub.add_argument("--job", type=_job, metavar="I/N", help=job)
+        if run not in (commands.simulate, commands.export):
+            add_reading_arguments(sub)
         return sub
 
     add = command(commands.info).add_argument
@@ -40,17 +50,10 @@ def build_parser() -> argparse.ArgumentParser:
     add("files", nargs="+", metavar="FILE", help=_FILES)
     add("--event", type=int, default=0, metavar="N", help="its position, from 0 (default: 0)")
     add("--out", default="event.png", help="a .png, .pdf, .svg or .jpg file (default: event.png)")
-    add("--model", help=f"{_MODEL}, or none (default: nova-hpst for events, none for showers)")
+    add("--model", help=f"{_MODEL}, or none (default: nova-hpst for NOvA's views, or none)")
 
-    train = command(commands.train)
-    add = train.add_argument
-    add("config", metavar="CONFIG", help=f"a YAML file, or one of {_CONFIGS}")
-    add("--data", nargs="+", required=True, metavar="FILE", help=_FILES)
-    add("--out", required=True, metavar="DIR", help="the folder for the model and its history")
-    add("--seed", type=int, metavar="N", help="decides the split, weights and order (default: 0)")
-    add = train.add_mutually_exclusive_group().add_argument
-    add("--minutes", type=_positive(float), metavar="N", help="fit the schedule into this time")
-    add("--epochs", type=_positive(int), metavar="N", help="or into this many passes")
+    _train_arguments(command(commands.train))
+    _sweep_arguments(command(commands.sweep))
 
     add = command(commands.predict).add_argument
     add("files", nargs="+", metavar="FILE", help=_FILES)
@@ -67,8 +70,14 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(commands.evaluate).add_argument
     add("truth", metavar="TRUTH", help="a file, or a quoted glob pattern")
-    add("result", nargs="+", metavar="RESULT", help="what predict wrote, or files from generate")
+    add("result", nargs="+", metavar="RESULT", help="what predict or generate wrote")
     add("--out", metavar="DIR", help="the folder for metrics.json and the figures")
+
+    add = command(commands.convert).add_argument
+    add("files", nargs="+", metavar="FILE", help=_FILES)
+    add("--to", required=True, metavar="FORMAT", help=_LAYOUTS)
+    add("--out", required=True, metavar="FILE", help="the file to write")
+    add("--allow-loss", action="store_true", help="drop or move what the layout cannot hold")
 
     _simulate_arguments(command(commands.simulate))
 
@@ -79,6 +88,39 @@ def build_parser() -> argparse.ArgumentParser:
         "--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)"
     )
     return parser
+
+
+def _run_arguments(parser: argparse.ArgumentParser, folder: str, each: str) -> Any:
+    """What `train` and `sweep` share. Returns the group of budgets."""
+    add = parser.add_argument
+    add("config", metavar="CONFIG", help=f"a YAML file, or one of {_CONFIGS}")
+    add("--data", nargs="+", required=True, metavar="FILE", help=_FILES)
+    add("--out", required=True, metavar="DIR", help=f"the folder for {folder}")
+    add("--seed", type=int, metavar="N", help="decides the split, weights and order (default: 0)")
+    budget = parser.add_mutually_exclusive_group()
+    add = budget.add_argument
+    add("--minutes", type=_positive(float), metavar="N", help=f"fit {each} into this time")
+    add("--epochs", type=_positive(int), metavar="N", help="or into this many passes")
+    return budget
+
+
+def _train_arguments(parser: argparse.ArgumentParser) -> None:
+    budget = _run_arguments(parser, "the model, its history and its checkpoint", "the schedule")
+    budget.add_argument("--steps", type=_positive(int), metavar="N", help="or this many steps")
+    add = parser.add_argument
+    add("--resume", action="store_true", help="go on with the run in DIR, or start it")
+    add("--init", metavar="MODEL", help=f"fine-tune this: {_MODEL}")
+    add("--processes", type=_positive(int), metavar="N", help="on each machine (default: 1)")
+    add("--nodes", type=_positive(int), metavar="N", help="machines, under srun or torchrun")
+
+
+def _sweep_arguments(parser: argparse.ArgumentParser) -> None:
+    _run_arguments(parser, "best.yaml and the trials; an earlier search goes on", "each trial")
+    add = parser.add_argument
+    add("--trials", type=_positive(int), metavar="N", help="in all (default: 20)")
+    add("--share", type=_positive(float), metavar="X", help="of the events to use (default: 0.1)")
+    add("--workers", type=_positive(int), metavar="N", help="trials at a time (default: 1)")
+    add("--resume", action="store_true", help=argparse.SUPPRESS)
 
 
 def _generate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -115,6 +157,13 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cells", type=int, **sides, help="along each axis (default: 55 55 55)")
     add("--pitch", type=float, **sides, help="a cell's size in mm (default: 100 100 23.4)")
     add("--threshold", type=float, metavar="GEV", help="of a cell (default: 0.0003)")
+
+
+def _job(text: str) -> tuple[int, int]:
+    number, _, jobs = text.partition("/")
+    if not (number.isdecimal() and jobs.isdecimal() and int(number) < int(jobs)):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 0 to N - 1, got {text}")
+    return int(number), int(jobs)
 
 
 def _positive(kind: type[float]) -> Callable[[str], float]:

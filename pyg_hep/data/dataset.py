@@ -1,7 +1,6 @@
 """A lazy PyG data set over one or many files."""
 
-import glob
-import os
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +11,13 @@ from torch_geometric.data import Batch, Dataset, HeteroData
 
 from pyg_hep.data.collate import to_batch, to_event
 from pyg_hep.errors import InputError, naming
-from pyg_hep.geometry import Grid, PixelMap
+from pyg_hep.geometry import EPIC, Calorimeter, FreeCells, PixelMap
+from pyg_hep.io.epic_images import EpicImagesFile
 from pyg_hep.io.hits import HitColumns, pointers
-from pyg_hep.io.outputs import PathLike
-from pyg_hep.io.readers import Reader, open_reader
+from pyg_hep.io.reader import Reader
+from pyg_hep.schema import NONE
 
-__all__ = ["EventDataset", "Source", "cut_into_runs", "open_dataset"]
+__all__ = ["EventDataset", "Transform", "cut_into_runs"]
 
 Transform = Callable[[HeteroData], HeteroData]
 
@@ -31,21 +31,23 @@ class EventDataset(Dataset):
     """Events as `HeteroData`, read when they are asked for. `open_dataset` makes one.
 
     Each node type has `pos`, `x`, `hit_id` (the hit's row within its event) and, where the files
-    have truth, `y` and `prong`. Each event has `event_id` and `file_id`. A shower also has
-    `momentum` in GeV, and `theta` and (where recorded) `phi` in degrees.
+    have truth, `y` and `prong`. Each event has `event_id`, `file_id` and any other identifiers of
+    its file. A shower also has, where recorded, `momentum` in GeV and `theta` and `phi` in degrees.
     """
 
     def __init__(self, readers: Sequence[Reader], transform: Transform | None) -> None:
         super().__init__(transform=transform)
         self._readers, first = list(readers), readers[0]
-        for reader in readers:
-            if (reader.geometry, reader.optional) != (first.geometry, first.optional):
+        self.fields = first.fields
+        """The attributes that events and hits have."""
+        for reader in readers[1:]:
+            if _contents(reader) != _contents(first) or reader.geometry != first.geometry:
                 raise reader.file.error(
                     f"has {_contents(reader)}, but {first.file.path} has {_contents(first)}"
                 )
-        self.format, self.geometry, self.optional = first.format, first.geometry, first.optional
-        self.views: tuple[str, ...] = first.views
-        self.classes: tuple[str, ...] = first.classes
+        self.format = ", ".join(dict.fromkeys(reader.format for reader in readers))
+        self.geometry, self.views, self.options = first.geometry, first.views, first.options
+        self.classes = tuple(dict.fromkeys(name for reader in readers for name in reader.classes))
         self.paths = [reader.file.path for reader in readers]
         self._file_ptr = pointers(np.array([len(reader.ptr) - 1 for reader in readers]))
         self._sizes = np.concatenate([np.diff(reader.ptr) for reader in readers])
@@ -56,6 +58,16 @@ class EventDataset(Dataset):
         """The files, for a message."""
         others = len(self.paths) - 1
         return str(self.paths[0]) + (f" (and {others} more)" if others else "")
+
+    @property
+    def inputs(self) -> list[Path]:
+        """Every file that is read, which no output may replace."""
+        return [*self.paths, *filter(None, [self.options.binning])]
+
+    @property
+    def are_voxels(self) -> bool:
+        """Whether its cells are the coarse voxels of an image."""
+        return self.format == EpicImagesFile.format or self.geometry == EPIC.voxels()
 
     @property
     def sizes(self) -> NDArray:
@@ -82,9 +94,16 @@ class EventDataset(Dataset):
             chosen = np.arange(len(selection))[chosen]
         return self._read(np.array([selection[event] for event in chosen.tolist()], np.int64))
 
-    def blocks(self) -> Iterator[HitColumns]:
+    def has_distinct_numbers(self) -> bool:
+        """Whether no two events share an `event_id`."""
+        numbers = np.concatenate([reader.event_ids for reader in self._readers])
+        numbers = numbers if self._indices is None else numbers[np.array(self._indices, int)]
+        return len(np.unique(numbers)) == len(numbers)
+
+    def blocks(self, most_events: int = _BLOCK_EVENTS) -> Iterator[HitColumns]:
         """All events in order, as NumPy columns of bounded size."""
-        return map(self.columns, cut_into_runs(self.sizes, _BLOCK_HITS, _BLOCK_EVENTS))
+        runs = cut_into_runs(self.sizes, _BLOCK_HITS, min(most_events, _BLOCK_EVENTS))
+        return map(self.columns, runs)
 
     def collate(self, columns: HitColumns) -> Batch:
         """The `Batch` that PyG's `DataLoader` would make of these events, transform included."""
@@ -97,26 +116,49 @@ class EventDataset(Dataset):
         """The given events as one `Batch`, sliced from the columns at once."""
         return self.collate(self.columns(events))
 
+    def with_classes(self, classes: Sequence[str], owner: str) -> "EventDataset":
+        """The same events, with `y` indexing the classes of `owner`, which must include ours."""
+        if "y" in self.fields and not set(self.classes) <= set(classes):
+            raise InputError(
+                f"{self.name}: has the classes {', '.join(self.classes)}, but {owner} has "
+                f"{', '.join(classes)}; name the file's with --classes"
+            )
+        renamed = copy.copy(self)
+        renamed.classes = tuple(classes)
+        return renamed
+
     def require_map(self, purpose: str, truth: bool = False) -> PixelMap:
         """The size of the views. Refuses showers and, if asked, files that lack truth."""
         if not isinstance(self.geometry, PixelMap):
             raise InputError(f"{self.name}: holds showers, but {purpose} needs multi-view events")
-        missing = [_OPTIONAL[key] for key in ("y", "prong") if truth and key not in self.optional]
-        if missing:
-            raise InputError(f"{self.name}: {purpose} needs {' and '.join(missing)}, but has none")
+        self._require_fields(purpose, *("y", "prong") * truth)
         return self.geometry
 
-    def require_grid(self, purpose: str) -> Grid:
-        """The calorimeter's grid. Refuses multi-view events."""
-        if not isinstance(self.geometry, Grid):
+    def require_showers(self, purpose: str, particles: bool = True) -> Calorimeter | FreeCells:
+        """The calorimeter. Refuses multi-view events and, if asked, showers with no particle."""
+        if isinstance(self.geometry, PixelMap):
             raise InputError(f"{self.name}: holds multi-view events, but {purpose} needs showers")
+        self._require_fields(purpose, *["momentum"] * particles)
         return self.geometry
 
-    def cells(self, columns: HitColumns, grid: Grid) -> tuple[NDArray, NDArray, NDArray]:
+    def require_grid(self, purpose: str, particles: bool = True) -> Calorimeter:
+        """Like `require_showers`, but it also refuses cells on no grid."""
+        if isinstance(grid := self.require_showers(purpose, particles), FreeCells):
+            raise InputError(
+                f"{self.name}: has {grid}, but {purpose} needs one to sum them on; give --grid. "
+                f"`info` shows where the cells lie"
+            )
+        return grid
+
+    def cells(self, columns: HitColumns, grid: Calorimeter) -> tuple[NDArray, NDArray, NDArray]:
         """What `grid` reads out for these showers: each cell's shower, indices and energy."""
         with naming(self.name):
             cell = grid.locate(columns.hits["pos"])
         return grid.read_out(columns.event, cell, columns.hits["x"][:, 0])
+
+    def _require_fields(self, purpose: str, *names: str) -> None:
+        if missing := [_MEANINGS[name] for name in names if name not in self.fields]:
+            raise InputError(f"{self.name}: {purpose} needs {' and '.join(missing)}, but has none")
 
     def __getitems__(self, events: list[int]) -> list[HeteroData]:
         # torch's DataLoader calls this, so that a batch costs one read.
@@ -144,43 +186,15 @@ class EventDataset(Dataset):
             oldest = next(number for number in self._open_files if number != file)
             del self._open_files[oldest]
             self._readers[oldest].file.close()
-        columns = self._readers[file].read(first, last)
+        reader = self._readers[file]
+        columns = reader.columns(int(first), int(last))
+        if "y" in columns.hits and reader.classes != self.classes[: len(reader.classes)]:
+            numbers = np.array([*map(self.classes.index, reader.classes), NONE])
+            columns.hits["y"] = numbers[columns.hits["y"]]
         return replace(columns, events=columns.events | {"file_id": np.full(last - first, file)})
 
 
-Source = PathLike | Sequence[PathLike] | EventDataset
-
-_OPTIONAL = {
-    "y": "true classes (cvnmap_label)",
-    "prong": "true prongs (cvnmap_object)",
-    "phi": "phi",
-}
-
-
-def open_dataset(source: Source, transform: Transform | None = None) -> EventDataset:
-    """Open files of events as a PyG `Dataset`, without loading their hits.
-
-    Args:
-        source: A path, a glob pattern, or a list of either. An open data set is returned as it is.
-        transform: Applied to each event as it is read.
-
-    Raises:
-        InputError: A file is missing, damaged, of another kind, or listed twice.
-    """
-    if isinstance(source, EventDataset):
-        if transform is not None:
-            raise ValueError("the data set is open already; set its transform instead")
-        return source
-    patterns = [source] if isinstance(source, str | os.PathLike) else source
-    paths = [path for pattern in patterns for path in _expand(Path(pattern).expanduser())]
-    if not paths:
-        raise InputError("expected at least one file")
-    seen: dict[Path, Path] = {}
-    for path in paths:
-        if path.resolve() in seen:
-            raise InputError(f"{path}: listed twice, so its events would count double")
-        seen[path.resolve()] = path
-    return EventDataset([open_reader(path) for path in paths], transform)
+_MEANINGS = {"y": "true classes", "prong": "true prongs", "momentum": "each particle's momentum"}
 
 
 def cut_into_runs(sizes: NDArray, max_hits: int, max_events: int | None = None) -> list[NDArray]:
@@ -194,13 +208,8 @@ def cut_into_runs(sizes: NDArray, max_hits: int, max_events: int | None = None) 
     return runs
 
 
-def _expand(pattern: Path) -> list[Path]:
-    """The files that a pattern matches. With none, the reader reports it as missing."""
-    if pattern.exists():
-        return [pattern]
-    return [Path(match) for match in sorted(glob.glob(str(pattern), recursive=True))] or [pattern]
-
-
 def _contents(reader: Reader) -> str:
-    extras = " and ".join(_OPTIONAL[key] for key in reader.optional) or "no truth"
-    return f"{reader.geometry}, with {extras}"
+    extras = sorted(set(reader.fields) - {"event_id", "view", "pos", "x"})
+    views = f" ({', '.join(reader.views)})" if isinstance(reader.geometry, PixelMap) else ""
+    found = ", ".join(_MEANINGS.get(name, name) for name in extras)
+    return f"{reader.geometry}{views}, with {found or 'no truth'}"

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pyg_hep import ops
 from pyg_hep.errors import InputError
 from pyg_hep.export.guard import Guard
+from pyg_hep.geometry import Grid
 from pyg_hep.models import ShowerGenerator
 from pyg_hep.models.generation.sampling import Kind, Sampling
 from pyg_hep.models.generation.showers import Cells, Particles
@@ -72,6 +73,8 @@ class OneShower(nn.Module):
         super().__init__()
         if model.config.caloscore is not None:
             raise InputError("caloscore draws images, and only point-cloud generators are exported")
+        if not isinstance(model.grid, Grid):
+            raise InputError(f"only a grid of boxes is exported, but this has {model.grid}")
         self.model, self.design = model, (model.config, model.steps(steps), model.design.most_cells)
         self.guard = Guard("expected a momentum, theta and phi within the training range")
         self.phi_reach, self.pairs = model.particles.phi_reach(), model.config.cell_by_cell is None
@@ -115,7 +118,7 @@ class OneShower(nn.Module):
 
     def _read_out(self, cells: Cells) -> tuple[Tensor, Tensor, Tensor]:
         """`Grid.read_out`, for the first shower."""
-        grid, (nx, ny, nz) = self.model.grid, self.model.grid.shape
+        grid, (nx, ny, nz) = self.model.grid.lattice, self.model.grid.shape
         # One more cell, of a shower that is dropped, keeps these tensors from being empty too.
         key = ((cells.shower * nz + cells.cell[:, 2]) * nx + cells.cell[:, 0]) * ny + cells.cell[
             :, 1

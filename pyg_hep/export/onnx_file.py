@@ -5,13 +5,12 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pyg_hep.errors import InputError
+from pyg_hep.errors import require_extra
 from pyg_hep.export.generator import OneShower
 from pyg_hep.export.segmenter import OneEvent
 from pyg_hep.models import Model, Segmenter
@@ -24,8 +23,7 @@ OPSET = 20
 
 def to_onnx(model: Model, path: Path, steps: int | None = None) -> None:
     """Write `model`, with its weights, to one file. `steps` are for a diffusion model."""
-    if not find_spec("onnxscript"):
-        raise InputError("exporting needs the onnx extra: pip install 'pyg_hep[onnx]'")
+    require_extra("onnx", "exporting", "onnxscript")
     from pyg_hep.export.operators import TRANSLATIONS
 
     model = copy.deepcopy(model).cpu().float().requires_grad_(False)

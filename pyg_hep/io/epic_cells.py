@@ -5,48 +5,50 @@ from numpy.typing import NDArray
 
 from pyg_hep.geometry import EPIC
 from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.showers import ShowerFile, ShowerWriter
-from pyg_hep.schema import MAX_EVENT_HITS
 
 __all__ = ["EpicCellsFile", "EpicCellsWriter"]
 
-_TABLE = "hcal_cells"
 _MIN_SLOTS = 512
 
 
 class EpicCellsFile(ShowerFile):
     """The mask, and not the stored hit count, says which slots hold a cell."""
 
-    format, marker = "ePIC cells", _TABLE
+    format, table = "ePIC cells", "hcal_cells"
 
-    def __init__(self, file: HDF5File) -> None:
-        super().__init__(file, _TABLE, "cluster", EPIC)
-
-    def _check_rows(self, shape: tuple[int, ...]) -> None:
-        if len(shape) != 3 or shape[2] != 5 or shape[1] > MAX_EVENT_HITS:
-            raise self.file.error(
-                f"expected {_TABLE} as (showers, slots, 5), with at most {MAX_EVENT_HITS:,} "
-                f"slots, but its shape is {shape}"
-            )
+    def __init__(self, file: HDF5File, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        self.geometry = self.stored_geometry() or options.grid or EPIC
+        self.require_slots(5)
+        self.open_table("cluster")
 
     def _count(self, rows: NDArray) -> NDArray:
-        mask = rows[..., 4]
-        if not ((mask == 0) | (mask == 1)).all():
-            raise self.file.error(f"the last column of {_TABLE} has a NaN or is no mask of 0 and 1")
-        return np.count_nonzero(mask, axis=1)
+        mask = np.ascontiguousarray(rows[..., 4])
+        counts = (mask == 1).sum(axis=1)
+        if counts.sum() != np.count_nonzero(mask != 0):
+            raise self.file.error(
+                f"the last column of {self.table} has a NaN or is no mask of 0 and 1"
+            )
+        return counts
 
     def _cells(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        cells = rows[rows[..., 4] != 0]
+        slots = rows.reshape(-1, 5)
+        cells = slots.take(np.flatnonzero(slots[:, 4] != 0), axis=0)
         return cells[:, 0], cells[:, 1:4]
 
 
 class EpicCellsWriter(ShowerWriter):
     """Rows have 512 slots, and grow if a shower needs more."""
 
-    table, cluster_columns = _TABLE, 4
+    table = EpicCellsFile.table
 
-    def _rows(self, shower: NDArray, cell: NDArray, energy: NDArray, count: int) -> NDArray:
-        slot = np.arange(len(shower)) - np.searchsorted(shower, shower)
-        rows = np.zeros((count, max(_MIN_SLOTS, slot.max(initial=0) + 1), 5), np.float32)
-        rows[shower, slot] = np.column_stack([energy, self.grid.centres(cell), np.ones(len(slot))])
-        return rows
+    def _datasets(self, columns: HitColumns) -> dict[str, NDArray]:
+        count, shower, energy = len(columns.sizes), columns.event, columns.hits["x"][:, 0]
+        rows = np.zeros((count, columns.sizes.max(initial=_MIN_SLOTS), 5), np.float32)
+        slot = np.arange(len(shower)) - columns.ptr[shower]
+        rows[shower, slot] = np.column_stack([energy, columns.hits["pos"], np.ones(len(slot))])
+        totals = np.bincount(shower, energy, count), columns.sizes
+        return {self.table: rows, **self._particles(columns, *totals)}

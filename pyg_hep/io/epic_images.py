@@ -3,46 +3,47 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_hep.geometry import EPIC
+from pyg_hep.geometry import EPIC, Grid
 from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.showers import ShowerFile, ShowerWriter
 
 __all__ = ["EpicImagesFile", "EpicImagesWriter"]
-
-_TABLE = "calo_images"
 
 
 class EpicImagesFile(ShowerFile):
     """Each voxel that holds energy becomes a cell at the voxel's centre."""
 
-    format, marker = "ePIC images", _TABLE
+    format, table = "ePIC images", "calo_images"
+    geometry: Grid
 
-    def __init__(self, file: HDF5File) -> None:
-        particles = "truth_features" if "truth_features" in file.names() else "cluster"
-        super().__init__(file, _TABLE, particles, EPIC.voxels())
-
-    def _check_rows(self, shape: tuple[int, ...]) -> None:
-        nx, ny, nz = self.geometry.shape
-        if shape[1:] not in ((nz, nx, ny), (self.geometry.size,)):
-            raise self.file.error(
-                f"expected {_TABLE} as (showers, {nz}, {nx}, {ny}), or flat, "
+    def __init__(self, file: HDF5File, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        grid = self.stored_geometry() or (options.grid or EPIC).voxels()
+        if not isinstance(grid, Grid):
+            raise file.error(f"images need a grid of boxes, but it has {grid}")
+        self.geometry, (nx, ny, nz), shape = grid, grid.shape, file.shape(self.table)
+        if shape[1:] not in ((nz, nx, ny), (nz, nx, ny, 1), (grid.size,)):
+            raise file.error(
+                f"expected {self.table} as (showers, {nz}, {nx}, {ny}), or flat, "
                 f"but its shape is {shape}"
             )
-
-    def _count(self, rows: NDArray) -> NDArray:
-        return np.count_nonzero(rows.reshape(len(rows), self.geometry.size), axis=1)
+        self.open_table("truth_features" if "truth_features" in file.names() else "cluster")
 
     def _cells(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        nx, ny, nz = self.geometry.shape
-        images = rows.reshape(len(rows), nz, nx, ny)
-        shower, z, x, y = images.nonzero()
-        return images[shower, z, x, y], self.geometry.centres(np.column_stack([x, y, z]))
+        (nx, ny, nz), lit = self.geometry.shape, np.flatnonzero(rows != 0)
+        z, x, y = np.unravel_index(lit % self.geometry.size, (nz, nx, ny))
+        return rows.take(lit), self.geometry.centres(np.column_stack([x, y, z]))
 
 
 class EpicImagesWriter(ShowerWriter):
     """Rows are dense images on the writer's grid."""
 
-    table, cluster_columns = _TABLE, 2
+    grid: Grid
+    table = EpicImagesFile.table
 
-    def _rows(self, shower: NDArray, cell: NDArray, energy: NDArray, count: int) -> NDArray:
-        return self.grid.images(shower, cell, energy, count)
+    def _datasets(self, columns: HitColumns) -> dict[str, NDArray]:
+        cell, energy = self.grid.nearest(columns.hits["pos"])[0], columns.hits["x"][:, 0]
+        images = self.grid.images(columns.event, cell, energy, len(columns.sizes))
+        return {self.table: images, **self._particles(columns)}

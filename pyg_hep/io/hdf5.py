@@ -1,6 +1,7 @@
 """HDF5 reading that survives forks and pickling and names the file in errors, and appending."""
 
-import os
+import math
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -9,44 +10,39 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_hep.errors import InputError
+from pyg_hep.io.input_file import InputFile
+from pyg_hep.io.numbers import as_floats, as_integers
 
 __all__ = ["HDF5File", "HDF5Writer", "extend"]
 
 _GZIP_LEVEL = 1
 _CHUNK_CACHE_BYTES, _CHUNK_NUMBERS = 8 << 20, 1 << 15
+# Gzip shrinks even zeros only a thousand times.
+_SMALL_BYTES, _MOST_COMPRESSION = 1 << 26, 20_000
 # What h5py raises for damage, depending on where the library meets it.
 _DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)
 
 
-class HDF5File:
+class HDF5File(InputFile):
     """Opens `path` on first use, once in each process."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self._absolute = Path(path), Path(path).expanduser().absolute()
-        self._file: h5py.File | None = None
-        self._datasets: dict[str, h5py.Dataset] = {}
-        self._process = os.getpid()
-        self._identity: tuple[int, int] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_file": None, "_datasets": {}}
-
-    def error(self, cause: str) -> InputError:
-        """An error to raise about this file."""
-        return InputError(f"{self.path}: {cause}")
-
-    def close(self) -> None:
-        """Release the file until it is next read."""
-        self._file, self._datasets = None, {}
-
-    def names(self) -> list[str]:
-        """The top-level entries."""
+    def names(self, group: str = "/") -> list[str]:
+        """The entries of a group. An absent group has none."""
         root = self._root()
         try:
-            return [str(name) for name in root]
+            found = root.get(group)
+            return [str(name) for name in found] if isinstance(found, h5py.Group) else []
         except _DAMAGE as error:
             raise self.error(f"the file is damaged ({error})") from None
+
+    def texts(self, name: str) -> tuple[str, ...] | None:
+        """A file attribute that lists names, or None."""
+        if (stored := self.attribute(name)) is None:
+            return None
+        return tuple(
+            text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+            for text in np.ravel(stored)
+        )
 
     def attribute(self, name: str) -> Any:
         """A file attribute, or None."""
@@ -76,6 +72,23 @@ class HDF5File:
             raise self.error(f"expected one number a hit in {name}, but its shape is {shape}")
         return shape[0]
 
+    def common_length(self, columns: Iterable[str], **others: int) -> int:
+        """The length that `column_length` gives all of `columns`, and that `others` have too."""
+        lengths = others | {name: self.column_length(name) for name in columns}
+        first, rows = next(iter(lengths.items()))
+        for name, length in lengths.items():
+            if length != rows:
+                raise self.error(
+                    f"columns of unequal length: {first} has {rows} rows, {name} has {length}"
+                )
+        return rows
+
+    def table_length(self, name: str, columns: int) -> int:
+        """The length of a dataset of shape (rows, columns)."""
+        if (shape := self.shape(name))[1:] != (columns,):
+            raise self.error(f"expected {columns} columns in {name}, but its shape is {shape}")
+        return shape[0]
+
     def read(self, name: str, start: int = 0, stop: int | None = None) -> NDArray:
         """Rows of a dataset, as stored."""
         dataset = self._dataset(name)
@@ -85,54 +98,38 @@ class HDF5File:
             raise self.error(f"{name} cannot be read, so it may be damaged ({error})") from None
 
     def floats(self, name: str, start: int = 0, stop: int | None = None) -> NDArray:
-        """Rows of a dataset as float32. A number too large for that becomes infinite."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            return self.read(name, start, stop).astype(np.float32, copy=False)
+        """Rows of a dataset as float32."""
+        return as_floats(self.read(name, start, stop))
 
     def integers(self, name: str, start: int = 0, stop: int | None = None) -> NDArray:
-        """Rows of a dataset as int64, refusing any number that would change."""
-        stored = self.read(name, start, stop)
-        if stored.dtype.kind == "f":
-            if not np.isfinite(stored).all():
-                raise self.error(f"{name} has a NaN or an infinite number")
-            if (stored != stored.round()).any():
-                raise self.error(f"{name} has numbers that are not whole")
-            if (np.abs(stored) >= 2.0 ** (np.finfo(stored.dtype).nmant + 1)).any():
-                raise self.error(f"{name} has numbers too large to be exact as {stored.dtype.name}")
-        elif stored.dtype.name == "uint64" and (stored > np.iinfo(np.int64).max).any():
-            raise self.error(f"{name} has numbers too large for a signed 64-bit integer")
-        return stored.astype(np.int64)
+        """Rows of a dataset as int64."""
+        return as_integers(self.read(name, start, stop), name, self)
 
     def _dataset(self, name: str) -> h5py.Dataset:
-        root = self._root()
         # HDF5 drops a dataset's chunk cache when it is closed, so each is kept open.
-        if name not in self._datasets:
-            try:
-                dataset = root[name]
-                numeric = isinstance(dataset, h5py.Dataset) and dataset.dtype.kind in "biuf"
-            except _DAMAGE as error:
-                raise self.error(f"{name} is damaged ({error})") from None
-            if not numeric or dataset.shape is None:
-                raise self.error(f"{name} is not an array of numbers")
-            self._datasets[name] = dataset
-        return self._datasets[name]
+        return self.hold(("dataset", name), partial(self._open_dataset, name))
+
+    def _open_dataset(self, name: str) -> h5py.Dataset:
+        root = self._root()
+        try:
+            dataset: Any = root[name] if name in root else None  # noqa: SIM401 (get hides damage)
+            numeric = isinstance(dataset, h5py.Dataset) and dataset.dtype.kind in "biuf"
+            hollow = numeric and dataset.shape is not None and _is_hollow(dataset)
+        except _DAMAGE as error:
+            raise self.error(f"{name} is damaged ({error})") from None
+        if dataset is None:
+            raise self.error(f"has no {name}")
+        if not numeric or dataset.shape is None:
+            raise self.error(f"{name} is not an array of numbers")
+        if hollow:
+            raise self.error(f"{name} claims the shape {dataset.shape}, far more than it stores")
+        return dataset
 
     def _root(self) -> h5py.File:
-        if self._process != os.getpid():
-            self._process = os.getpid()
-            self.close()
-        if self._file is None:
-            self._file = self._open()
-        return self._file
+        return self.hold("root", self._open)
 
     def _open(self) -> h5py.File:
-        if not self._absolute.is_file():
-            raise self.error("is a folder" if self._absolute.is_dir() else "no such file")
-        status = self._absolute.stat()
-        self._identity = self._identity or (status.st_ino, status.st_size)
-        if self._identity != (status.st_ino, status.st_size):
-            raise self.error("has changed since it was opened; open it again")
-        open_file = partial(h5py.File, self._absolute, rdcc_nbytes=_CHUNK_CACHE_BYTES)
+        open_file = partial(h5py.File, self.absolute, rdcc_nbytes=_CHUNK_CACHE_BYTES)
         try:
             # Default locking comes first: HDF5 lets the caller open the same file only if the
             # flags agree. Read-only and network file systems may have no locks at all.
@@ -145,9 +142,17 @@ class HDF5File:
         except _DAMAGE as error:
             if isinstance(error, PermissionError):
                 raise self.error("permission denied") from None
-            if not h5py.is_hdf5(self._absolute):
+            if not h5py.is_hdf5(self.absolute):
                 raise self.error("not an HDF5 file") from None
             raise self.error(f"the file is truncated or damaged ({error})") from None
+
+
+def _is_hollow(dataset: h5py.Dataset) -> bool:
+    """Chunks that were never written read as zeros, so a tiny file can claim any shape."""
+    claimed = math.prod(dataset.shape) * dataset.dtype.itemsize
+    if claimed <= _SMALL_BYTES or dataset.is_virtual:
+        return False
+    return claimed > _MOST_COMPRESSION * dataset.id.get_storage_size()
 
 
 class HDF5Writer:
@@ -166,6 +171,21 @@ class HDF5Writer:
     def extend(self, name: str, rows: NDArray) -> None:
         """Add rows to a dataset."""
         extend(self._file, name, rows)
+
+    def set_attributes(self, **attributes: Any) -> None:
+        """Set file attributes."""
+        self._file.attrs.update(attributes)
+
+    def replace(self, name: str, values: NDArray) -> None:
+        """Set a small dataset, whose shape never changes."""
+        self._file.require_dataset(name, values.shape, values.dtype)[...] = values
+
+    def extend_identifiers(self, columns: dict[str, NDArray]) -> None:
+        """Add to datasets with a row an event, which the attribute `identifiers` lists."""
+        if columns and "identifiers" not in self._file.attrs:
+            self.set_attributes(identifiers=list(columns))
+        for name, rows in columns.items():
+            self.extend(name, rows)
 
 
 def extend(group: h5py.Group, name: str, rows: NDArray) -> None:

@@ -8,9 +8,17 @@ from pathlib import Path
 
 from pyg_hep.errors import InputError
 
-__all__ = ["PathLike", "atomic_file", "atomic_files", "real_path", "require_writable"]
+__all__ = [
+    "SCRATCH_PREFIX",
+    "PathLike",
+    "atomic_file",
+    "atomic_files",
+    "real_path",
+    "require_writable",
+]
 
 PathLike = str | os.PathLike[str]
+SCRATCH_PREFIX = ".pyg-hep-"
 
 
 def real_path(path: PathLike) -> Path:
@@ -40,6 +48,9 @@ def atomic_files(
     require_writable(targets, inputs)
     with _scratch_near(targets[0]) as scratch:
         yield Path(scratch)
+        for target in targets:  # or a machine's crash could leave an empty file under the name
+            with Path(scratch, target.name).open("rb+") as file:
+                os.fsync(file.fileno())
         real_path(folder).mkdir(parents=True, exist_ok=True)
         for target in targets:
             Path(scratch, target.name).replace(real_path(folder) / target.name)
@@ -58,6 +69,6 @@ def _scratch_near(path: PathLike) -> tempfile.TemporaryDirectory[str]:
     folder = real_path(Path(path).parent)
     nearest = next(each for each in (folder, *folder.parents) if each.exists())
     try:
-        return tempfile.TemporaryDirectory(prefix=".pyg-hep-", dir=nearest)
+        return tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=nearest)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror})") from None

@@ -9,41 +9,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyg_hep.io.hdf5 import HDF5File, extend
-from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.hits import HitColumns, pointers
 from pyg_hep.io.outputs import PathLike
-from pyg_hep.schema import NONE
+from pyg_hep.schema import IDENTIFIERS, NONE
 
-__all__ = ["PredictionFile", "PredictionWriter", "write_predictions"]
+__all__ = ["PredictionFile", "PredictionWriter", "Predictions", "write_predictions"]
 
 FORMAT_VERSION = 1
 PROBABILITY, PRONG = "class_probability", "prong"
-_IDENTIFIERS = ("event_id", "file_id")
 
 
 class PredictionWriter:
     """Fills a file batch by batch. `write_predictions` makes one."""
 
-    def __init__(
-        self, file: h5py.File, hits: int, classes: Sequence[str], views: Sequence[str]
-    ) -> None:
-        self._row, self._file = 0, file
-        file.attrs.update(format_version=FORMAT_VERSION, classes=list(classes), views=list(views))
-        self._datasets = [
-            file.create_dataset(PROBABILITY, (hits, len(classes)), np.float32),
-            *(file.create_dataset(name, (hits,), np.int64) for name in (PRONG, *_IDENTIFIERS)),
-        ]
+    def __init__(self, file: h5py.File, hits: int) -> None:
+        self._row, self._file, self._hits = 0, file, hits
 
     def append(self, columns: HitColumns, probability: NDArray, prong: NDArray) -> None:
         """Add the results for the hits of `columns`."""
-        identifiers = (columns.events[name][columns.event] for name in _IDENTIFIERS)
-        for dataset, rows in zip(self._datasets, (probability, prong, *identifiers), strict=True):
-            dataset[self._row : self._row + len(prong)] = rows
+        results = {PROBABILITY: probability.astype(np.float32, copy=False), PRONG: prong}
+        for name, rows in (results | _identifiers(columns, columns.event)).items():
+            dataset = self._file.require_dataset(name, (self._hits, *rows.shape[1:]), rows.dtype)
+            dataset[self._row : self._row + len(rows)] = rows
         self._row += len(prong)
 
     def append_prongs(self, columns: HitColumns, table: Mapping[str, NDArray]) -> None:
         """Add rows to the table of prongs. Its column `event` counts the events of `columns`."""
-        identifiers = {name: columns.events[name][table["event"]] for name in _IDENTIFIERS}
-        fields = identifiers | {name: rows for name, rows in table.items() if name != "event"}
+        fields = _identifiers(columns, table["event"])
+        fields |= {name: rows for name, rows in table.items() if name != "event"}
         layout = [(name, rows.dtype, rows.shape[1:]) for name, rows in fields.items()]
         records = np.empty(len(table["event"]), layout)
         for name, rows in fields.items():
@@ -51,62 +44,90 @@ class PredictionWriter:
         extend(self._file, "prongs", records)
 
 
+def _identifiers(columns: HitColumns, event: NDArray) -> dict[str, NDArray]:
+    names = [name for name in ("event_id", "file_id", *IDENTIFIERS) if name in columns.events]
+    return {name: columns.events[name][event] for name in names}
+
+
 @contextmanager
 def write_predictions(
-    path: Path, hits: int, classes: Sequence[str], views: Sequence[str], sources: Sequence[Path]
+    path: Path, hits: int, sources: Sequence[Path], **attributes: Sequence[str | int]
 ) -> Iterator[PredictionWriter]:
     """Create a file for `hits` rows. `file_id` will index `sources`."""
     with h5py.File(path, "w", locking=False) as file:
         file["files"] = np.array([bytes(source) for source in sources], dtype="S")
-        yield PredictionWriter(file, hits, classes, views)
+        file.attrs.update({name: list(values) for name, values in attributes.items()})
+        file.attrs["format_version"] = FORMAT_VERSION
+        yield PredictionWriter(file, hits)
 
 
 class PredictionFile:
-    """Reads predictions in step with the hits that they were made for."""
-
-    format = "predictions"
+    """One file of predictions."""
 
     def __init__(self, path: PathLike) -> None:
         self.file = file = HDF5File(path)
-        self._names = file.names()
+        names = file.names()
         for name in PROBABILITY, PRONG:
-            if name not in self._names:
+            if name not in names:
                 raise file.error(f"not a prediction file: it has no {name}")
         file.require_version(FORMAT_VERSION)
-        if (classes := file.attribute("classes")) is None:
+        if (classes := file.texts("classes")) is None:
             raise file.error(f"has no attribute classes to name the columns of {PROBABILITY}")
-        self.classes = tuple(
-            name.decode(errors="replace") if isinstance(name, bytes) else str(name)
-            for name in np.ravel(classes)
-        )
-        self.hits = file.column_length(PRONG)
+        self.classes, self._has_events = classes, "event_id" in names
+        self.hits = file.common_length([PRONG, *["event_id"] * self._has_events])
         if (shape := file.shape(PROBABILITY)) != (self.hits, len(self.classes)):
             raise file.error(
                 f"has {self.hits} prongs and {len(self.classes)} classes, "
                 f"but {PROBABILITY} has the shape {shape}"
             )
-        if "event_id" in self._names and file.column_length("event_id") != self.hits:
-            raise file.error(f"columns of unequal length: event_id and {PRONG}")
+        job = np.ravel(file.attribute("job")).tolist()
+        self.job: tuple[int, ...] = tuple(job) if len(job) == 2 else (0, 1)
+        file.close()
 
-    def read(
-        self, row: int, columns: HitColumns, classes: Sequence[str]
-    ) -> tuple[NDArray, NDArray]:
-        """Probabilities of `classes`, and prongs, for the hits of `columns`, starting at `row`."""
-        if sorted(classes) != sorted(self.classes):
-            raise self.file.error(
-                f"has the classes {', '.join(self.classes)}, but the truth has {', '.join(classes)}"
-            )
-        rows, event = (row, row + len(columns.event)), columns.events["event_id"][columns.event]
-        if "event_id" in self._names:
+    def read(self, row: int, event: NDArray) -> tuple[NDArray, NDArray]:
+        """Probabilities and prongs from `row` on, for hits that have these `event_id`s."""
+        rows = row, row + len(event)
+        if self._has_events:
             other = self.file.integers("event_id", *rows).reshape(-1) != event
             self._refuse(other, event, "belong to another event, so this is for other data")
         probability = self.file.read(PROBABILITY, *rows).astype(np.float64)
         total = probability.sum(axis=1)
         invalid = ~np.isfinite(total) | (total <= 0) | (probability < 0).any(axis=1)
         self._refuse(invalid, event, "have NaN, infinite, negative or all-zero probabilities")
-        prong = np.maximum(self.file.integers(PRONG, *rows).reshape(-1), NONE)
-        return probability[:, [self.classes.index(name) for name in classes]], prong
+        return probability, np.maximum(self.file.integers(PRONG, *rows).reshape(-1), NONE)
 
     def _refuse(self, bad: NDArray, event: NDArray, cause: str) -> None:
         if bad.any():
             raise self.file.error(f"the rows for event {event[bad.argmax()]} {cause}")
+
+
+class Predictions:
+    """One file, or those of all the jobs of an array, read in step with their hits."""
+
+    def __init__(self, paths: Sequence[PathLike]) -> None:
+        self._parts = sorted(map(PredictionFile, paths), key=lambda part: part.job)
+        first = self._parts[0]
+        self.error, self.classes, jobs = first.file.error, first.classes, first.job[1]
+        if [part.job for part in self._parts] != [(job, jobs) for job in range(jobs)]:
+            found = ", ".join("{}/{}".format(*part.job) for part in self._parts)
+            raise self.error(
+                f"expected one prediction file, or one from each job of an array, "
+                f"but got the jobs {found}"
+            )
+        for part in self._parts:
+            if part.classes != self.classes:
+                raise part.file.error(f"has other classes than {first.file.path}")
+        self._ptr = pointers(np.array([part.hits for part in self._parts]))
+        self.hits = int(self._ptr[-1])
+
+    def read(self, row: int, columns: HitColumns) -> tuple[NDArray, NDArray]:
+        """Probabilities and prongs for the hits of `columns`, starting at `row`."""
+        event = columns.events["event_id"][columns.event]
+        found = [(np.empty((0, len(self.classes))), np.empty(0, np.int64))]
+        for part, start, stop in zip(self._parts, self._ptr, self._ptr[1:], strict=False):
+            if len(own := event[max(start - row, 0) : max(stop - row, 0)]):
+                found.append(part.read(max(row - start, 0), own))
+            else:
+                part.file.close()
+        probability, prong = map(np.concatenate, zip(*found, strict=True))
+        return probability, prong

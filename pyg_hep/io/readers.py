@@ -1,28 +1,81 @@
 """Recognises a file by its content."""
 
+from functools import cache
+from importlib.metadata import entry_points
+
+import h5py
+
+from pyg_hep.geometry import FreeCells, Grid
+from pyg_hep.io.binned import Binned
+from pyg_hep.io.calo_challenge import CaloChallengeFile
+from pyg_hep.io.edm4hep import Edm4hepFile
 from pyg_hep.io.epic_cells import EpicCellsFile
+from pyg_hep.io.epic_generated import EpicGeneratedFile
 from pyg_hep.io.epic_images import EpicImagesFile
 from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.input_file import InputFile
+from pyg_hep.io.nova_native import NovaNativeFile
 from pyg_hep.io.nova_sparse import NovaSparseFile
+from pyg_hep.io.numl import NumlFile
+from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.outputs import PathLike
-from pyg_hep.io.showers import ShowerFile
+from pyg_hep.io.reader import Reader
+from pyg_hep.io.step2point import Step2PointFile
+from pyg_hep.io.tables import CsvFile, ParquetFile
+from pyg_hep.io.zlib_maps import ZlibMapsFile
 
-__all__ = ["Reader", "open_reader"]
+__all__ = ["on_grid", "open_reader", "register_reader"]
 
-Reader = NovaSparseFile | ShowerFile
+_BUILT_IN: tuple[type[Reader], ...] = (
+    *(NovaSparseFile, NovaNativeFile, NumlFile),
+    *(EpicCellsFile, EpicGeneratedFile, EpicImagesFile, CaloChallengeFile, Step2PointFile),
+    *(Edm4hepFile, ParquetFile, CsvFile, ZlibMapsFile),
+)
+_registered: list[type[Reader]] = []
 
-_READERS = (NovaSparseFile, EpicCellsFile, EpicImagesFile)
+
+def register_reader(reader: type[Reader]) -> type[Reader]:
+    """Have `open_dataset` try a subclass of `Reader` before the built-in ones.
+
+    A package can instead list it under the entry point `pyg_hep.readers`, which the command line
+    sees too.
+    """
+    if not (isinstance(reader, type) and issubclass(reader, Reader)):
+        raise TypeError(f"expected a subclass of pyg_hep.io.Reader, got {reader!r}")
+    _registered.insert(0, reader)
+    return reader
 
 
-def open_reader(path: PathLike) -> Reader:
-    """The reader for the layout whose marker, a dataset's name, the file has."""
-    file = HDF5File(path)
-    names = file.names()
-    for reader in _READERS:
-        if reader.marker in names:
-            return reader(file)
-    expected = ", ".join(f"{reader.marker} ({reader.format})" for reader in _READERS)
-    found = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
+def open_reader(path: PathLike, options: ReadOptions) -> Reader:
+    """The first reader that recognises the file."""
+    file = InputFile(path)
+    is_empty = not file.read_bytes(0, 1)
+    if h5py.is_hdf5(file.absolute):
+        file = HDF5File(path)
+    for reader in *_registered, *_installed(), *_BUILT_IN:
+        if reader.recognizes(file):
+            return reader(file, options)
+    if isinstance(file, HDF5File):
+        names = file.names()
+        found = f"it holds {', '.join(names[:6]) or 'nothing'}{', ...' if names[6:] else ''}"
+    else:
+        found = "it is not HDF5, ROOT, Parquet, or UTF-8 text with a header over rows of numbers"
+    formats = ", ".join(reader.format for reader in _BUILT_IN)
     raise file.error(
-        f"not a file of events: expected one of {expected}, but it holds {found or 'nothing'}"
+        "is empty" if is_empty else f"not a file of events: {found}. The formats are {formats}"
     )
+
+
+def on_grid(reader: Reader) -> Reader:
+    """The reader, or its cells summed or cropped to a grid, as its options ask."""
+    options = reader.options
+    if isinstance(reader.geometry, FreeCells) and options.grid is not None:
+        return Binned(reader, options.grid, options.axis)
+    if isinstance(reader.geometry, Grid) and options.crop:
+        return Binned(reader, reader.geometry, "z")
+    return reader
+
+
+@cache
+def _installed() -> list[type[Reader]]:
+    return [point.load() for point in entry_points(group="pyg_hep.readers")]

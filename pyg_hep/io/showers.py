@@ -1,105 +1,108 @@
-"""What the shower layouts share: the particle of each shower, the grid, and their writing."""
+"""What the padded shower layouts share: the particle of each shower, the grid, and writing."""
 
 import json
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pyg_hep.geometry import Grid
+from pyg_hep.geometry import Calorimeter, Cylinder, FreeCells, Geometry, Grid
 from pyg_hep.io.hdf5 import HDF5File, HDF5Writer
-from pyg_hep.io.hits import HitColumns, pointers
-from pyg_hep.schema import CELL, MAX_EVENT_HITS
+from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.input_file import InputFile
+from pyg_hep.io.reader import Reader
+from pyg_hep.schema import IDENTIFIERS, MAX_EVENT_HITS
 
-__all__ = ["ShowerFile", "ShowerWriter"]
+__all__ = ["ShowerFile", "ShowerWriter", "read_geometry", "write_geometry"]
 
-FORMAT_VERSION = 1
-_MAX_SHOWERS = 1 << 30
+FORMAT_VERSION = 2  # the grid of version 1 is always a box
 # Padded rows are read in pieces of about this many numbers.
-_READ_NUMBERS = 1 << 21
+_READ_NUMBERS = 1 << 19
 
 
-class ShowerFile(ABC):
+def read_geometry(text: object, file: InputFile) -> Geometry | None:
+    """The calorimeter that a file stores as JSON."""
+    if text is None:
+        return None
+    try:
+        values = json.loads(text)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise file.error("the attribute grid is not JSON") from None
+    if values is None:
+        return FreeCells()
+    kind = Cylinder if isinstance(values, dict) and "layers" in values else Grid
+    return kind.read(values, f"{file.path}: grid")
+
+
+def write_geometry(geometry: Geometry) -> str:
+    """The reverse of `read_geometry`."""
+    return "null" if isinstance(geometry, FreeCells) else geometry.model_dump_json()
+
+
+class ShowerFile(Reader):
     """A table with a padded row a shower. A layout says how to find the cells in its rows."""
 
-    format: str
-    views, classes = (CELL,), ()
+    table: str
+    file: HDF5File
 
-    def __init__(self, file: HDF5File, table: str, particles: str, default_grid: Grid) -> None:
-        self.file, self._table, self._particles = file, table, particles
-        file.require_version(FORMAT_VERSION)
-        self.geometry = self._stored_grid() or default_grid
-        names, shape = file.names(), file.shape(table)
-        self._check_rows(shape)
-        if particles not in names:
-            raise file.error(f"has {table}, but no {particles} with each momentum and theta")
-        if len(found := file.shape(particles)) != 2 or not 2 <= found[1] <= 64:
-            raise file.error(
-                f"expected momentum and theta in {particles}, but its shape is {found}"
+    @classmethod
+    def recognizes(cls, file: InputFile) -> bool:
+        """It has the layout's table."""
+        return cls.table in file.names()
+
+    def stored_geometry(self) -> Geometry | None:
+        """The file's attribute `grid`."""
+        self.file.require_version(FORMAT_VERSION)
+        return read_geometry(self.file.attribute("grid"), self.file)
+
+    def require_slots(self, numbers: int) -> None:
+        """Refuse a table that is not (showers, slots, numbers)."""
+        shape = self.file.shape(self.table)
+        if len(shape) != 3 or shape[2] != numbers or shape[1] > MAX_EVENT_HITS:
+            raise self.file.error(
+                f"expected {self.table} as (showers, slots, {numbers}), with at most "
+                f"{MAX_EVENT_HITS:,} slots, but its shape is {shape}"
             )
-        self.optional: tuple[str, ...] = ("phi",) if "phi" in names else ()
-        lengths = {particles: found[0]} | {name: file.column_length(name) for name in self.optional}
-        for name, length in lengths.items():
-            if length != shape[0]:
+
+    def open_table(self, particles: str | None, **lengths: int) -> None:
+        """Count the cells. The dataset `particles` starts with each momentum and theta."""
+        file, shape, names = self.file, self.file.shape(self.table), self.file.names()
+        if particles is not None:
+            if len(found := file.shape(particles)) != 2 or not 2 <= found[1] <= 64:
                 raise file.error(
-                    f"columns of unequal length: {table} has {shape[0]} rows, {name} has {length}"
+                    f"expected momentum and theta in {particles}, but its shape is {found}"
                 )
-        if shape[0] > _MAX_SHOWERS:
-            raise file.error(f"has {shape[0]:,} showers; the limit is {_MAX_SHOWERS:,} a file")
-        self._rows_per_read = max(_READ_NUMBERS // max(int(np.prod(shape[1:])), 1), 1)
-        sizes = np.concatenate([self._count(rows) for rows in self._pieces(0, shape[0])])
-        if sizes.max(initial=0) > MAX_EVENT_HITS:
-            raise file.error(
-                f"shower {sizes.argmax()} has more than {MAX_EVENT_HITS:,} hits, which is the limit"
-            )
-        self.ptr = pointers(sizes)
-        file.close()
+            lengths[particles] = found[0]
+        self._particles, self._has_phi = particles, particles is not None and "phi" in names
+        self._identifiers = [name for name in file.texts("identifiers") or () if name in names]
+        columns = [*self._identifiers, *["phi"] * self._has_phi]
+        file.common_length(columns, **{self.table: shape[0]}, **lengths)
+        self._step = max(_READ_NUMBERS // max(math.prod(shape[1:]), 1), 1)
+        self.count_hits(
+            shape[0], self._step, lambda *rows: self._count(file.floats(self.table, *rows))
+        )
 
-    def read(self, first: int, last: int) -> HitColumns:
-        """The showers at positions `first` to `last - 1`."""
-        cells = [self._cells(rows) for rows in self._pieces(first, last)]
+    def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """The cells in the order of their slots."""
+        cells = [
+            self._cells(self.file.floats(self.table, start, min(start + self._step, last)))
+            for start in range(first, max(last, first + 1), self._step)
+        ]
         energy, pos = (np.concatenate(column) for column in zip(*cells, strict=True))
-        momentum, theta = self.file.floats(self._particles, first, last)[:, :2].T
-        events = {"momentum": momentum.copy(), "theta": theta.copy()}
-        events |= {name: self.file.floats(name, first, last).reshape(-1) for name in self.optional}
-        hits = {"view": np.zeros(len(energy), np.int8), "pos": pos, "x": energy[:, None]}
-        sizes = np.diff(self.ptr[first : last + 1])
-        columns = HitColumns(sizes, {"event_id": np.arange(first, last), **events}, hits)
-        faults = {
-            "a NaN or infinite cell": columns.event[~np.isfinite(energy + pos @ np.ones(3))],
-            "a negative energy": columns.event[energy < 0],
-            "a NaN or infinite momentum or angle": np.flatnonzero(
-                ~np.isfinite(sum(events.values()))
-            ),
-            "a momentum that is not above 0": np.flatnonzero(momentum <= 0),
-        }
-        for cause, showers in faults.items():
-            if len(showers):
-                raise self.file.error(f"shower {first + showers[0]} has {cause}")
-        return columns
+        events = {name: self.file.integers(name, first, last).ravel() for name in self._identifiers}
+        if self._particles is not None:
+            particles = self.file.floats(self._particles, first, last)[:, :2].T.copy()
+            events |= zip(("momentum", "theta"), particles, strict=True)
+        if self._has_phi:
+            events["phi"] = self.file.floats("phi", first, last).reshape(-1)
+        return events, {"pos": pos, "x": energy}
 
-    def _pieces(self, first: int, last: int) -> Iterator[NDArray]:
-        for start in range(first, max(last, first + 1), self._rows_per_read):
-            yield self.file.floats(self._table, start, min(start + self._rows_per_read, last))
-
-    def _stored_grid(self) -> Grid | None:
-        if (text := self.file.attribute("grid")) is None:
-            return None
-        try:
-            values = json.loads(text)
-        except (TypeError, ValueError):
-            raise self.file.error("the attribute grid is not JSON") from None
-        return Grid.read(values, f"{self.file.path}: grid")
-
-    @abstractmethod
-    def _check_rows(self, shape: tuple[int, ...]) -> None:
-        """Refuse a table of another shape."""
-
-    @abstractmethod
     def _count(self, rows: NDArray) -> NDArray:
         """The number of cells in each row."""
+        return np.array([np.count_nonzero(row) for row in rows != 0])
 
     @abstractmethod
     def _cells(self, rows: NDArray) -> tuple[NDArray, NDArray]:
@@ -109,27 +112,37 @@ class ShowerFile(ABC):
 class ShowerWriter(HDF5Writer, ABC):
     """Appends showers to a new file. A layout says how cells become rows."""
 
-    table: str
-    cluster_columns: int
-
-    def __init__(self, path: Path, grid: Grid) -> None:
-        super().__init__(path, FORMAT_VERSION, grid=grid.model_dump_json())
+    def __init__(self, path: Path, grid: Calorimeter | FreeCells) -> None:
+        super().__init__(path, FORMAT_VERSION, grid=write_geometry(grid))
         self.grid = grid
-        nothing = np.empty(0, int)
-        particles = dict.fromkeys(("momentum", "theta", "phi"), nothing)
-        self.append(particles, nothing, np.empty((0, 3), int), nothing)
+        particles = dict.fromkeys(("momentum", "theta"), np.empty(0))
+        hits = {"pos": np.empty((0, 3), np.float32), "x": np.empty((0, 1), np.float32)}
+        self.write(HitColumns(np.empty(0, int), particles, hits))
 
     def append(
         self, particles: Mapping[str, ArrayLike], shower: NDArray, cell: NDArray, energy: NDArray
     ) -> None:
         """Add showers: each one's momentum, theta and phi, and the result of `Grid.read_out`."""
-        count = np.size(particles["momentum"])
-        totals = np.bincount(shower, energy, count), np.bincount(shower, minlength=count)
-        cluster = np.column_stack([particles["momentum"], particles["theta"], *totals])
-        self.extend(self.table, self._rows(shower, cell, energy, count))
-        self.extend("cluster", cluster[:, : self.cluster_columns].astype(np.float32))
-        self.extend("phi", np.asarray(particles["phi"], np.float32))
+        assert not isinstance(self.grid, FreeCells)
+        sizes = np.bincount(shower, minlength=np.size(particles["momentum"]))
+        events = {name: np.asarray(values) for name, values in particles.items()}
+        self.write(
+            HitColumns(sizes, events, {"pos": self.grid.centres(cell), "x": energy[:, None]})
+        )
+
+    def write(self, columns: HitColumns) -> None:
+        """Add showers whose cells are all on the grid."""
+        for name, rows in self._datasets(columns).items():
+            self.extend(name, np.asarray(rows, np.float32))
+        self.extend_identifiers({n: columns.events[n] for n in IDENTIFIERS if n in columns.events})
+
+    @staticmethod
+    def _particles(columns: HitColumns, *totals: NDArray) -> dict[str, NDArray]:
+        """The datasets `cluster` and, if it is known, `phi`."""
+        events = columns.events
+        cluster = np.column_stack([events["momentum"], events["theta"], *totals])
+        return {"cluster": cluster} | ({"phi": events["phi"]} if "phi" in events else {})
 
     @abstractmethod
-    def _rows(self, shower: NDArray, cell: NDArray, energy: NDArray, count: int) -> NDArray:
-        """A padded row for each of `count` showers."""
+    def _datasets(self, columns: HitColumns) -> dict[str, NDArray]:
+        """Datasets with a row a shower."""

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pyg_hep.geometry import Grid
+from pyg_hep.geometry import Calorimeter, Grid
 
 __all__ = ["shower_features"]
 
@@ -16,7 +16,12 @@ _TOUCHING = 3  # the first three steps join cells that share a face
 
 
 def shower_features(
-    grid: Grid, momentum: NDArray, theta: NDArray, shower: NDArray, cell: NDArray, energy: NDArray
+    grid: Calorimeter,
+    momentum: NDArray,
+    theta: NDArray,
+    shower: NDArray,
+    cell: NDArray,
+    energy: NDArray,
 ) -> NDArray:
     """A row a shower, from its particle and the result of `Grid.read_out`.
 
@@ -38,13 +43,16 @@ def shower_features(
 
     hits, deposited = total(None), total(energy)
     by_energy, by_hit = energy / deposited[shower], 1 / hits[shower]
-    pos, z = grid.centres(cell).astype(np.float64), cell[:, 2]
-    slope = pos[:, :2] / np.maximum(np.abs(pos[:, 2:]), 1)
-    axis = np.column_stack([total(by_energy * along) for along in slope.T])
-    radius = np.hypot(*((slope - axis[shower]) * pos[:, 2:] / grid.pitch[:2]).T)
+    z, radius, lean = cell[:, 2], cell[:, 0] + 0.5, np.zeros(count)  # a cylinder's rings
+    if isinstance(grid, Grid):
+        pos = grid.centres(cell).astype(np.float64)
+        slope = pos[:, :2] / np.maximum(np.abs(pos[:, 2:]), 1)
+        axis = np.column_stack([total(by_energy * along) for along in slope.T])
+        radius = np.hypot(*((slope - axis[shower]) * pos[:, 2:] / grid.pitch[:2]).T)
+        lean = np.hypot(*axis.T)
     depth = total(by_energy * z)
     columns = [np.log(momentum), theta, hits, deposited / momentum, depth]
-    columns += [np.hypot(*axis.T) - np.tan(np.radians(theta))]
+    columns += [lean - np.tan(np.radians(theta))]
     columns += [largest(values) for values in (by_energy, radius, z, layers - z)]
     columns += [total(by_energy * (z - depth[shower]) ** 2), total(by_hit * np.log(energy))]
     for weight in by_energy, by_hit:
@@ -64,7 +72,9 @@ def shower_features(
     return np.column_stack(columns).astype(np.float32)
 
 
-def _find_neighbor(grid: Grid, shower: NDArray, cell: NDArray, step: tuple[int, ...]) -> NDArray:
+def _find_neighbor(
+    grid: Calorimeter, shower: NDArray, cell: NDArray, step: tuple[int, ...]
+) -> NDArray:
     """The row of the cell that is `step` away in the same shower, or -1."""
     # A margin keeps a step off one edge from landing on the other.
     nx, ny, nz = np.array(grid.shape) + 2 * np.abs(_NEIGHBORS).max()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import wasserstein_distance
 
-from pyg_hep.geometry import CELLS_PER_VOXEL, Grid
+from pyg_hep.geometry import CELLS_PER_VOXEL, Calorimeter, Grid
 from pyg_hep.metrics.shower_features import shower_features
 from pyg_hep.metrics.two_sample import Auc, strong_auc, voxel_auc
 
@@ -21,7 +21,7 @@ _MAX_VOXEL_NUMBERS = 1 << 25
 class Distributions:
     """The paper's three distributions, at one granularity."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Calorimeter) -> None:
         self.grid, self.showers = grid, 0
         self._energy: list[NDArray] = []
         self._hits: list[NDArray] = []
@@ -56,8 +56,8 @@ class Distributions:
 
     @property
     def depths(self) -> NDArray:
-        """The z of each layer, in mm."""
-        return self.grid.origin[2] + self.grid.pitch[2] * np.arange(self.grid.shape[2])
+        """The z of each layer: in mm, or its number in a cylinder."""
+        return self.grid.depths
 
     def distances(self, other: "Distributions") -> dict[str, float | None]:
         """Earth mover's distances, in GeV, hits and mm. The profile's weights are energies."""
@@ -77,9 +77,13 @@ class ShowerSample:
     Args:
         grid: What the sample was read out on.
         are_voxels: Its cells are voxels already, as an image model's are.
+        has_particles: Its momenta and angles are known. The strong classifier needs them.
     """
 
-    def __init__(self, grid: Grid, are_voxels: bool = False) -> None:
+    def __init__(
+        self, grid: Calorimeter, are_voxels: bool = False, has_particles: bool = True
+    ) -> None:
+        self.has_particles = has_particles
         self.grid, self.voxels = grid, Distributions(grid if are_voxels else grid.voxels())
         self.cells = None if are_voxels else Distributions(grid)
         self._momentum: list[NDArray] = []
@@ -95,7 +99,8 @@ class ShowerSample:
         self._momentum.append(momentum)
         if self.cells is not None:
             self.cells.update(shower, cell, energy, count)
-            voxels = coarse.read_out(shower, cell // CELLS_PER_VOXEL, energy)
+            if isinstance(self.grid, Grid):
+                voxels = coarse.read_out(shower, cell // CELLS_PER_VOXEL, energy)
             if (room := MAX_CLASSIFIED - seen) > 0:
                 features = shower_features(self.grid, momentum, theta, shower, cell, energy)
                 self._features.append(features[:room])
@@ -110,7 +115,9 @@ class ShowerSample:
         cells = strong = None
         if self.cells is not None and other.cells is not None:
             cells = self.cells.distances(other.cells)
-            strong = strong_auc(np.concatenate(self._features), np.concatenate(other._features))
+            if other.has_particles:
+                features = (np.concatenate(sample._features) for sample in (self, other))
+                strong = strong_auc(*features)
         voxel = voxel_auc(np.concatenate(self._images), np.concatenate(other._images))
         distances = {"voxel_emd": self.voxels.distances(other.voxels), "cell_emd": cells}
         return {

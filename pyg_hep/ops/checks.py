@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_hep.errors import InputError
+from pyg_hep.errors import NotFinite
 
 __all__ = ["all_finite", "batch_or_zeros", "require_finite"]
 
@@ -32,4 +32,4 @@ def require_finite(values: Tensor, batch: Tensor, name: str) -> None:
     if torch.compiler.is_compiling() or bool(all_finite(values)):
         return
     event = int(batch[~values.isfinite().all(dim=1)][0])
-    raise InputError(f"event {event} of the batch has a NaN or infinite {name}")
+    raise NotFinite(f"event {event} of the batch has a NaN or infinite {name}")

@@ -96,9 +96,9 @@ class _Display:
 
     def _label(self, grid: Any) -> None:
         for ax in grid[-1]:
-            ax.set_xlabel("Plane")
+            ax.set_xlabel("Plane" if len(self.names) <= 2 else "Time")
         for ax in grid[:, 0]:
-            ax.set_ylabel("Cell")
+            ax.set_ylabel("Cell" if len(self.names) <= 2 else "Wire")
 
 
 def _limits(values: NDArray) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Figures of showers: the calorimeter paper's Figures 1 and 2, and a single shower."""
+"""Samples of showers, compared as in the calorimeter paper's Figures 1 and 2."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,40 +9,15 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from pyg_hep.geometry import Grid
+from pyg_hep.geometry import Calorimeter, Grid
 from pyg_hep.metrics import Distributions, ShowerSample
+from pyg_hep.plot.shower_display import axis_edges
 from pyg_hep.plot.style import class_color, literal
 
-__all__ = ["plot_distributions", "plot_layer_maps", "plot_response", "plot_showers"]
+__all__ = ["plot_distributions", "plot_layer_maps", "plot_response"]
 
 _REFERENCE = "Geant4"
 _BINS = 24
-
-
-def plot_showers(showers: Mapping[str, tuple[Grid, NDArray, NDArray]]) -> Figure:
-    """A row for each title's grid, cells and energies, summed along each axis in turn."""
-    grids = [grid for grid, _, _ in showers.values()]
-    pos = [grid.centres(cell) / 1000 for grid, cell, _ in showers.values()]
-    margin = 2.5 * np.max([grid.pitch for grid in grids], axis=0) / 1000
-    hit = np.concatenate(pos) if any(map(len, pos)) else np.zeros((1, 3))
-    limits = np.column_stack([hit.min(axis=0) - margin, hit.max(axis=0) + margin])
-    limits[2] = _edges(grids[0], 2)[[0, -1]] / 1000
-    figure = Figure(figsize=(13, 3.7 * len(showers)), layout="constrained")
-    rows = figure.subfigures(len(showers), 1, squeeze=False)[:, 0]
-    norm, top = LogNorm(1000 * grids[0].threshold), 10_000 * grids[0].threshold
-    for row, at, (title, (grid, _, energy)) in zip(rows, pos, showers.items(), strict=True):
-        axes = row.subplots(1, 3, width_ratios=(1.3, 1.3, 1))
-        for ax, (a, b) in zip(axes, ((2, 0), (2, 1), (0, 1)), strict=True):
-            edges = _edges(grid, a) / 1000, _edges(grid, b) / 1000
-            image = np.histogram2d(at[:, a], at[:, b], edges, weights=1000 * energy)[0].T
-            norm.vmax = top = max(top, image.max())
-            mesh = ax.pcolormesh(*edges, np.ma.masked_equal(image, 0), norm=norm)
-            ax.set(
-                xlabel=f"{'xyz'[a]} [m]", ylabel=f"{'xyz'[b]} [m]", xlim=limits[a], ylim=limits[b]
-            )
-        row.colorbar(mesh, ax=axes, label="Energy [MeV]", pad=0.02)
-        row.suptitle(literal(f"{title} ({len(energy)} hits, {1000 * energy.sum():,.1f} MeV)"))
-    return figure
 
 
 def plot_layer_maps(truth: ShowerSample, generated: Mapping[str, ShowerSample]) -> Figure:
@@ -54,11 +29,11 @@ def plot_layer_maps(truth: ShowerSample, generated: Mapping[str, ShowerSample]) 
     )
     axes = figure.subplots(len(layers), len(samples), sharex=True, sharey=True, squeeze=False)
     top = 1000 * max(truth.voxels.mean_image.max(), grid.threshold)
-    norm, edges = LogNorm(top / 1e5, top), [_edges(grid, axis) / 1000 for axis in (0, 1)]
+    norm = LogNorm(top / 1e5, top)
     for (row, column), ax in np.ndenumerate(axes):
         name, sample = samples[column]
         image = np.ma.masked_equal(1000 * sample.voxels.mean_image[layers[row]].T, 0)
-        mesh = ax.pcolormesh(*edges, image, norm=norm)
+        mesh = _draw_layer(ax, grid, layers[row], image, norm)
         ax.set(xlabel="x [m]", ylabel=f"Voxel layer {layers[row] + 1}\ny [m]", aspect="equal")
         ax.set_title(literal(name) if row == 0 else "")
         ax.label_outer()
@@ -93,8 +68,10 @@ def plot_distributions(truth: Distributions, generated: Mapping[str, Distributio
     axes[1, 1].set_xlabel("Hits on the {} x {} x {} grid".format(*truth.grid.shape))
 
     profiles = [1000 * sample.profile for sample in samples]
-    draw(2, _edges(truth.grid, 2) / 1000, profiles, "z_profile_mm", " mm")
-    axes[1, 2].set_xlabel("z [m]")
+    in_mm = isinstance(truth.grid, Grid)
+    edges = axis_edges(truth.grid, 2) / (1000 if in_mm else 1)
+    draw(2, edges, profiles, "z_profile_mm", " mm" if in_mm else " layers")
+    axes[1, 2].set_xlabel("z [m]" if in_mm else "Layer")
     labels = "Share of showers", "Share of showers", "Mean energy a layer [MeV]"
     for ax, label in zip(axes[0], labels, strict=True):
         ax.set_ylabel(label)
@@ -137,8 +114,15 @@ def plot_response(truth: ShowerSample, generated: Mapping[str, ShowerSample]) ->
     return figure
 
 
-def _edges(grid: Grid, axis: int) -> NDArray:
-    return grid.origin[axis] + grid.pitch[axis] * (np.arange(grid.shape[axis] + 1) - 0.5)
+def _draw_layer(ax: Axes, grid: Calorimeter, layer: int, image: NDArray, norm: LogNorm) -> Any:
+    if isinstance(grid, Grid):
+        return ax.pcolormesh(*(axis_edges(grid, a) / 1000 for a in (0, 1)), image, norm=norm)
+    own = grid.layers[grid.depths[layer]]
+    pieces = -(-64 // own.sectors)  # of each sector, so that its arcs look round
+    turn = np.exp(1j * np.linspace(-np.pi, np.pi, pieces * own.sectors + 1))
+    corners = np.outer(turn, own.r_edges) / 1000
+    image = image[: own.sectors, : len(own.r_edges) - 1].repeat(pieces, axis=0)
+    return ax.pcolormesh(corners.real, corners.imag, image, norm=norm)
 
 
 def _shares(values: NDArray, edges: NDArray) -> NDArray:

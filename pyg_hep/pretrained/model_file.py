@@ -1,15 +1,17 @@
 """A model as one safetensors file: tensors, and a JSON description. Nothing is unpickled."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from pyg_hep.errors import InputError
-from pyg_hep.geometry import Grid, PixelMap
+from pyg_hep.geometry import Calorimeter, PixelMap
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.models import (
     GeneratorConfig,
@@ -22,9 +24,18 @@ from pyg_hep.models import (
 from pyg_hep.pretrained.bundled import DEFAULT_SEGMENTER, bundled_models
 from pyg_hep.settings import Settings
 
-__all__ = ["MODEL_FILE", "load_model", "model_path", "save_model"]
+__all__ = [
+    "CHECKPOINT_FILE",
+    "MODEL_FILE",
+    "load_model",
+    "load_with_training",
+    "model_path",
+    "save_model",
+    "save_with_training",
+]
 
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
+_TRAINING = "training_state"
 FORMAT_VERSION = 3  # earlier versions lack some settings, whose defaults suit them
 
 
@@ -49,7 +60,7 @@ class _GeneratorDescription(Settings):
     format_version: int = FORMAT_VERSION
     task: Literal["generation"] = "generation"
     config: GeneratorConfig
-    grid: Grid
+    grid: Calorimeter
 
     def build(self) -> Model:
         return ShowerGenerator(self.config, self.grid)
@@ -60,6 +71,13 @@ _Description = _SegmenterDescription | _GeneratorDescription
 
 def save_model(model: Model, path: PathLike) -> None:
     """Write the weights, and all that is needed to use them, to one file."""
+    save_with_training(model, path, {}, None)
+
+
+def save_with_training(
+    model: Model, path: PathLike, extra: Mapping[str, Tensor], state: str | None
+) -> None:
+    """`save_model`, with a checkpoint's other tensors and its text, which `load_model` ignores."""
     description: _Description
     if isinstance(model, Segmenter):
         description = _SegmenterDescription(
@@ -73,7 +91,9 @@ def save_model(model: Model, path: PathLike) -> None:
         description = _GeneratorDescription(config=model.config, grid=model.grid)
     fields = description.model_dump(mode="json", exclude_none=True)
     metadata = {name: json.dumps(value) for name, value in fields.items()}
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    metadata |= {} if state is None else {_TRAINING: state}
+    named = model.state_dict() | {f"{_TRAINING}/{name}": rows for name, rows in extra.items()}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in named.items()}
     with atomic_file(path) as scratch:
         scratch.write_bytes(save(tensors, metadata))
 
@@ -88,6 +108,10 @@ def model_path(model: PathLike) -> Path:
                 f"or {bundled[model]} for the bundled one"
             )
         return bundled[model]
+    if (path / CHECKPOINT_FILE).exists() and not (path / MODEL_FILE).exists():
+        raise InputError(
+            f"{path}: its run is not finished; go on with --resume, or name its {CHECKPOINT_FILE}"
+        )
     path = path / MODEL_FILE if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"{path}: no such model; the bundled ones are {', '.join(bundled)}")
@@ -103,22 +127,29 @@ def load_model(model: PathLike = DEFAULT_SEGMENTER) -> Model:
     Raises:
         InputError: The file is missing, damaged, of another kind, or from a newer release.
     """
-    path = model_path(model)
+    return load_with_training(model_path(model))[0]
+
+
+def load_with_training(path: Path) -> tuple[Model, dict[str, Tensor], str]:
+    """What `save_with_training` was given."""
     try:
         with safe_open(path, "pt") as file:
-            description = _describe(file.metadata() or {}, path)
+            metadata = dict(file.metadata() or {})
+            state, description = metadata.pop(_TRAINING, ""), _describe(metadata, path)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError, json.JSONDecodeError) as error:
         raise InputError(f"{path}: not a model file, or a damaged one ({error})") from None
     if not all(bool(tensor.isfinite().all()) for tensor in tensors.values()):
         raise InputError(f"{path}: has NaN or infinite weights")
+    prefix = f"{_TRAINING}/"
+    extra = {n.removeprefix(prefix): tensors.pop(n) for n in list(tensors) if n.startswith(prefix)}
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         built = description.build()
     try:
         built.load_state_dict(tensors)
     except RuntimeError:
         raise InputError(f"{path}: its weights do not fit its config") from None
-    return built.eval()
+    return built.eval(), extra, state
 
 
 def _describe(metadata: dict[str, str], path: Path) -> _Description:

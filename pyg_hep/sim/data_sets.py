@@ -1,10 +1,9 @@
 """Finds Geant4 and its data sets without importing it, since that would offer to download them."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
-from pyg_hep.errors import InputError
+from pyg_hep.errors import InputError, require_extra
 
 __all__ = ["geant4_environment"]
 
@@ -28,8 +27,7 @@ def geant4_environment() -> dict[str, str]:
     Raises:
         InputError: Geant4 or a data set is missing. The message says how to get it.
     """
-    if find_spec("geant4_pybind") is None:
-        raise InputError("simulation needs Geant4: in the project's folder, pip install '.[sim]'")
+    require_extra("sim", "simulation", "geant4_pybind")
     folder = Path(os.environ.get("GEANT4_DATA_DIR") or "~/.geant4_pybind").expanduser()
     environment = {}
     for variable, name in _DATA_SETS.items():

@@ -8,12 +8,13 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool
 
 from pyg_hep.errors import InputError
 from pyg_hep.sim.calorimeter import CalorimeterSetup
 from pyg_hep.sim.data_sets import geant4_environment
 from pyg_hep.sim.nova import NovaSetup
+from pyg_hep.workers import worker_pool
 
 if TYPE_CHECKING:
     from pyg_hep.sim.transport import Transport
@@ -28,23 +29,20 @@ def run_simulation(
 ) -> Generator[tuple[int, tuple[Any, ...], float], None, None]:
     """For each chunk, in order: its events, the arguments of its writer, and Geant4's seconds.
 
-    Geant4 starts only once in a process, so even one job runs in a worker. Loky's workers, unlike
-    the standard library's, do not run the caller's script again.
+    Geant4 starts only once in a process, so even one job runs in a worker.
     """
     counts = [min(setup.CHUNK, events - start) for start in range(0, events, setup.CHUNK)]
-    pool = ProcessPoolExecutor(min(jobs, len(counts)), env=geant4_environment())
     waiting: deque[Any] = deque()
-    try:
-        for number, count in enumerate(counts):
-            waiting.append(pool.submit(_simulate_chunk, setup, seed, number, count))
-            if len(waiting) > 4 * jobs:
+    with worker_pool(min(jobs, len(counts)), environment=geant4_environment()) as pool:
+        try:
+            for number, count in enumerate(counts):
+                waiting.append(pool.submit(_simulate_chunk, setup, seed, number, count))
+                if len(waiting) > 4 * jobs:
+                    yield waiting.popleft().result()
+            while waiting:
                 yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    except BrokenProcessPool:
-        raise InputError("Geant4 stopped; its own message, if it left one, is above") from None
-    finally:
-        pool.shutdown(kill_workers=True)
+        except BrokenProcessPool:
+            raise InputError("Geant4 stopped; its own message, if it left one, is above") from None
 
 
 def _simulate_chunk(

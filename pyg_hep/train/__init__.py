@@ -1,6 +1,16 @@
 """Training, on Lightning."""
 
-from pyg_hep.train.config import RunConfig, TrainingConfig, load_config
-from pyg_hep.train.run import last_metrics, train_model
+from pyg_hep.train.config import RunConfig, SweepConfig, TrainingConfig, load_config
+from pyg_hep.train.folder import last_metrics
+from pyg_hep.train.run import train_model
+from pyg_hep.train.search import sweep
 
-__all__ = ["RunConfig", "TrainingConfig", "last_metrics", "load_config", "train_model"]
+__all__ = [
+    "RunConfig",
+    "SweepConfig",
+    "TrainingConfig",
+    "last_metrics",
+    "load_config",
+    "sweep",
+    "train_model",
+]

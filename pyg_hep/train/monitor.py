@@ -1,56 +1,81 @@
 """The progress bar, and the history of a run."""
 
 import time
+from dataclasses import dataclass, field
 from typing import Any
 
-import lightning
-
 from pyg_hep.progress import progress_bar
-from pyg_hep.train.schedule import Schedule
+from pyg_hep.train.schedule import Position
 
-__all__ = ["Monitor"]
+__all__ = ["History", "Monitor"]
 
 _SHOWN = {"ovr_auc": "AUC", "segmentation_accuracy": "accuracy", "cells_loss": "held-out cells"}
+_CURVE_POINTS = 200
+
+Row = dict[str, float | None]
 
 
-class Monitor(lightning.Callback):
-    """Shows how much of the schedule is done, and keeps a row of figures for each validation."""
+@dataclass
+class History:
+    """What a run has measured."""
 
-    def __init__(self, schedule: Schedule, show_bar: bool) -> None:
-        self.schedule, self.show_bar = schedule, show_bar
-        self.history: list[dict[str, float | None]] = []
-        self._loss_sum, self._steps, self._start = 0.0, 0, time.monotonic()
+    rows: list[Row] = field(default_factory=list)
+    """One for each validation."""
+    losses: list[list[float]] = field(default_factory=list)
+    """For each small share of the budget: the events seen, the summed loss and the steps."""
+    loss_sum: float = 0.0
+    steps: int = 0
+    """These two count from the last validation."""
+    minutes: float = 0.0
 
-    def on_train_start(self, trainer: lightning.Trainer, _task: Any) -> None:
-        """Open the bar."""
+
+class Monitor:
+    """Shows how much of the schedule is done, adds to the history, and feeds the loggers."""
+
+    def __init__(self, history: History, at: Position, loggers: list[Any], show_bar: bool) -> None:
+        self.history, self.position, self.loggers = history, at, loggers
+        self._start = time.monotonic() - 60 * history.minutes
         layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        self._bar = progress_bar(self.show_bar, "training", 1.0, bar_format=layout)
+        self._bar = progress_bar(show_bar, "training", 1.0, bar_format=layout, initial=at.progress)
 
-    def on_train_batch_end(
-        self, trainer: lightning.Trainer, _task: Any, outputs: Any, _batch: Any, _number: int
-    ) -> None:
+    def add_step(self, loss: float) -> None:
         """Advance the bar."""
-        self._loss_sum, self._steps = self._loss_sum + float(outputs["loss"]), self._steps + 1
-        status = f"{self.schedule.events_seen:,} events, loss {self._loss_sum / self._steps:.3f}"
+        history, at = self.history, self.position
+        history.loss_sum, history.steps = history.loss_sum + loss, history.steps + 1
+        history.minutes = (time.monotonic() - self._start) / 60
+        if len(history.losses) <= min(at.progress, 1) * _CURVE_POINTS:
+            if history.losses:
+                self._log({"step_loss": history.losses[-1][1] / history.losses[-1][2]})
+            history.losses.append([0, 0, 0])
+        _, total, steps = history.losses[-1]
+        history.losses[-1] = [at.events, total + loss, steps + 1]
+        status = f"{at.events:,} events, loss {history.loss_sum / history.steps:.3f}"
         for name, short in _SHOWN.items():
-            if self.history and (score := self.history[-1].get(name)) is not None:
+            if history.rows and (score := history.rows[-1].get(name)) is not None:
                 status += f", {short} {score:.3f}"
         self._bar.set_postfix_str(status, refresh=False)
-        self._bar.update(min(self.schedule.progress, 1.0) - self._bar.n)
+        self._bar.update(min(at.progress, 1.0) - self._bar.n)
 
-    def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
+    def add_validation(self, scores: Row) -> None:
         """Record the scores on the held-out events."""
-        self.history.append(
+        history, at = self.history, self.position
+        history.rows.append(
             {
                 "minutes": (time.monotonic() - self._start) / 60,
-                "steps": trainer.global_step,
-                "events": self.schedule.events_seen,
-                "training_loss": self._loss_sum / self._steps if self._steps else None,
-                **task.validation_scores(),
+                "steps": at.steps,
+                "events": at.events,
+                "training_loss": history.loss_sum / history.steps,
+                **scores,
             }
         )
-        self._loss_sum, self._steps = 0.0, 0
+        history.loss_sum, history.steps = 0.0, 0
+        self._log(history.rows[-1])
 
-    def on_train_end(self, trainer: lightning.Trainer, _task: Any) -> None:
+    def close(self) -> None:
         """Close the bar."""
         self._bar.close()
+
+    def _log(self, row: Row) -> None:
+        for logger in self.loggers:
+            logger.log_metrics({k: v for k, v in row.items() if v is not None}, self.position.steps)
+            logger.save()

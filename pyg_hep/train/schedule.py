@@ -1,11 +1,12 @@
-"""Fits the learning-rate schedule into a run's budget, of time or of events."""
+"""Fits the learning-rate schedule into a run's budget, of time, steps or events."""
 
 import time
-from typing import Any
+from dataclasses import dataclass
 
-import lightning
+from pyg_hep.data import Step
+from pyg_hep.train.config import TrainingConfig
 
-__all__ = ["Schedule", "rate_factor"]
+__all__ = ["Position", "Schedule", "rate_factor"]
 
 _WARM_UP, _DECAY = 0.02, 0.8
 
@@ -15,41 +16,49 @@ def rate_factor(progress: float) -> float:
     return max(min(0.02 + progress / _WARM_UP, 1.0, (1 - progress) / _DECAY), 0.0)
 
 
-class Schedule(lightning.Callback):
-    """Sets the learning rates from the share of the budget that is spent, and ends the run.
+@dataclass
+class Position:
+    """How far a run has come. With the seed, it decides all that follows."""
+
+    epoch: int = 0
+    step_in_epoch: int = 0
+    steps: int = 0
+    events: int = 0
+    progress: float = 0.0
+    """The share of the budget that is spent."""
+    seconds: float | None = None
+    """The time that the whole schedule takes, once the first step has shown what is left."""
+
+
+class Schedule:
+    """Spends the budget.
 
     Args:
-        events: The budget in events, used when there are no `seconds`.
-        seconds: The budget in time. Training gets at least half of it, however long set-up took.
-        start: When that time began, on the clock of `time.monotonic`.
+        config: Gives the budget. Training gets at least half of its minutes, however long set-up
+            took.
+        events: The events in a pass.
+        start: When the minutes began, on the clock of `time.monotonic`.
+        position: Where to go on from.
     """
 
-    def __init__(self, events: int, seconds: float | None, start: float) -> None:
-        self.events, self.seconds, self.start = events, seconds, start
-        self.events_seen, self.progress = 0, 0.0
-        self._first_step: float | None = None
-
-    def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
-        """Scale every group's rate."""
-        for group in trainer.optimizers[0].param_groups:
-            group["lr"] = group.setdefault("peak_lr", group["lr"]) * rate_factor(self.progress)
-
-    def on_train_batch_end(
-        self, trainer: lightning.Trainer, _task: Any, _outputs: Any, batch: Any, _number: int
+    def __init__(
+        self, config: TrainingConfig, events: int, start: float, position: Position
     ) -> None:
-        """Spend the budget."""
-        self.events_seen += batch.num_graphs
-        if self.seconds is None:
-            self.progress = self.events_seen / self.events
-        else:
-            # The first step may compile kernels, which must not use up the warm-up.
-            now = time.monotonic()
-            self._first_step = now if self._first_step is None else self._first_step
-            left = max(self.start + self.seconds - self._first_step, self.seconds / 2)
-            self.progress = (now - self._first_step) / left
-        trainer.should_stop = self.progress >= 1
+        self.config, self.events, self.start, self.position = config, events, start, position
+        self._last_step: float | None = None
 
-    def on_validation_start(self, trainer: lightning.Trainer, task: Any) -> None:
-        """Let the task finish its model, once the budget is spent."""
-        if self.progress >= 1:
-            task.finish(trainer.val_dataloaders)
+    def advance(self, step: Step) -> None:
+        """Count a finished step."""
+        at, config = self.position, self.config
+        at.epoch, at.step_in_epoch = step.epoch, step.number + 1
+        at.steps, at.events = at.steps + 1, at.events + step.events
+        if config.minutes is not None:
+            # The first step may compile kernels, which must not use up the warm-up.
+            now, budget = time.monotonic(), 60 * config.minutes
+            at.seconds = at.seconds or max(self.start + budget - now, budget / 2)
+            at.progress += 0 if self._last_step is None else (now - self._last_step) / at.seconds
+            self._last_step = now
+        elif config.steps is not None:
+            at.progress = at.steps / config.steps
+        else:
+            at.progress = at.events / (config.epochs * self.events)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyg_hep.data import EventDataset, Source, open_dataset
-from pyg_hep.geometry import Grid
+from pyg_hep.errors import naming
+from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.progress import progress_bar
 
@@ -26,6 +27,7 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
     dataset = open_dataset(data)
     counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     by_event: dict[str, list[NDArray]] = defaultdict(list)
+    corners = []
     with progress_bar(progress, "reading", len(dataset)) as bar:
         for block in dataset.blocks():
             for field, values in _event_values(dataset, block).items():
@@ -35,6 +37,8 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
                     names, np.bincount(number, minlength=len(names)), strict=True
                 ):
                     counts[field][name] += int(hits)
+            if len(pos := block.hits["pos"]):
+                corners += [[along.min() for along in pos.T], [along.max() for along in pos.T]]
             bar.update(len(block.sizes))
     return {
         "format": dataset.format,
@@ -44,6 +48,7 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
         "hits": int(dataset.sizes.sum()),
         **{field: _spread(np.concatenate(parts)) for field, parts in by_event.items()},
         **{field: dict(by_name) for field, by_name in counts.items()},
+        **_extent(dataset, np.array(corners)),
     }
 
 
@@ -51,8 +56,10 @@ def _event_values(dataset: EventDataset, block: HitColumns) -> dict[str, NDArray
     events, hits = len(block.sizes), block.hits
     values = {"hits_an_event": block.sizes}
     total = np.bincount(block.event, hits["x"][:, 0], events)
-    if isinstance(dataset.geometry, Grid):
-        dataset.cells(block, dataset.geometry)  # refuses cells that are off the grid
+    if isinstance(dataset.geometry, Calorimeter):
+        with naming(dataset.name):
+            dataset.geometry.locate(hits["pos"])
+    if not isinstance(dataset.geometry, PixelMap):
         particle = {f: block.events[k] for k, f in _SHOWER_FIELDS.items() if k in block.events}
         return values | {"energy_gev": total} | particle
     values["value_an_event"] = total
@@ -69,6 +76,13 @@ def _hit_kinds(dataset: EventDataset, block: HitColumns) -> dict[str, tuple[Any,
         names = (*dataset.classes, "unlabelled")
         kinds["hits_by_class"] = names, block.hits["y"] % len(names)
     return kinds
+
+
+def _extent(dataset: EventDataset, corners: NDArray) -> dict[str, dict[str, float]]:
+    """Where the hits lie, if the geometry does not say."""
+    axes = {FreeCells(): ("x_mm", "y_mm", "z_mm"), PixelMap(): ("planes", "cells")}
+    named = zip(axes.get(dataset.geometry, ()), corners.T, strict=False)
+    return {name: {"min": at.min().item(), "max": at.max().item()} for name, at in named}
 
 
 def _spread(values: NDArray) -> dict[str, float]:

@@ -3,17 +3,19 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.typing import NDArray
 from torch_geometric.data import HeteroData
 
 from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError, naming
-from pyg_hep.geometry import Grid
+from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model
 from pyg_hep.models.generation.showers import showers_on_grid
 from pyg_hep.pretrained import DEFAULT_SEGMENTER
-from pyg_hep.workflows.models import generator_for, segmenter_for
+from pyg_hep.schema import CELL, IDENTIFIERS, NOVA_CLASSES, NOVA_VIEWS
+from pyg_hep.workflows.models import generator_for, require_same_units, segmenter_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +36,8 @@ def show(
         event: The event's position in the data, from 0. The title gives its identifier.
         out: A .png, .pdf, .svg or .jpg file to write.
         model: A model, anything that `load_model` takes, or None to draw only the file. The
-            default is `nova-hpst` for events, and None for showers. A generator draws its own
+            default is `nova-hpst` for NOvA's views and classes, and otherwise None.
+            A generator draws its own
             shower of the same particle below the file's.
     """
     from pyg_hep import plot  # matplotlib is slow to import
@@ -44,51 +47,59 @@ def show(
         raise InputError(
             f"{dataset.name}: has {len(dataset):,} events, counted from 0, so no event {event}"
         )
-    if isinstance(dataset.geometry, Grid):
+    if isinstance(dataset.geometry, PixelMap):
+        model = _default_segmenter(dataset) if model == "default" else model
+        hits, classes, inputs = _segmented(dataset, event, model)
+        figure = plot.plot_event(hits, classes, f"Event {_place(dataset, hits)}")
+    else:
         rows, inputs = _showers(dataset, event, None if model == "default" else model)
         figure = plot.plot_showers(rows)
-    else:
-        hits, inputs = _segmented(
-            dataset, event, DEFAULT_SEGMENTER if model == "default" else model
-        )
-        figure = plot.plot_event(hits, dataset.classes, f"Event {_place(dataset, hits)}")
     if out is not None:
         plot.save_figure(figure, out, inputs)
     return figure
 
 
+def _default_segmenter(dataset: EventDataset) -> str | None:
+    """The bundled one, for the data that it suits."""
+    suits = dataset.views == NOVA_VIEWS and set(dataset.classes) <= set(NOVA_CLASSES)
+    return DEFAULT_SEGMENTER if suits else None
+
+
 def _segmented(
     dataset: EventDataset, event: int, model: Model | PathLike | None
-) -> tuple[HeteroData, list[Path]]:
+) -> tuple[HeteroData, tuple[str, ...], list[Path]]:
     if model is None:
-        return dataset[event], dataset.paths
+        return dataset[event], dataset.classes, dataset.inputs
     segmenter, inputs = segmenter_for(dataset, model)
-    if segmenter.classes != dataset.classes:
-        raise InputError(
-            f"{dataset.name}: has the classes {', '.join(dataset.classes)}, "
-            f"but the model has {', '.join(segmenter.classes)}"
-        )
-    return segmenter.annotate(dataset[event]), inputs
+    require_same_units(dataset, dataset.columns([event]), segmenter)
+    hits = dataset.with_classes(segmenter.classes, "the model")[event]
+    return segmenter.annotate(hits), segmenter.classes, inputs
 
 
 def _showers(
     dataset: EventDataset, event: int, model: Model | PathLike | None
-) -> tuple[dict[str, tuple[Grid, NDArray, NDArray]], list[Path]]:
-    """The grid, cells and energies under each title."""
-    shower, grid = dataset[event], dataset.require_grid("drawing")
-    with naming(dataset.name):
-        particle, cells = showers_on_grid(shower, grid)
-    momentum, theta = float(particle.momentum), float(particle.theta)
-    title = f"Shower {_place(dataset, shower)}: {momentum:.3g} GeV at {theta:.1f}\N{DEGREE SIGN}"
-    rows = {title: (grid, *cells.numpy()[1:])}
+) -> tuple[dict[str, tuple[Calorimeter | FreeCells, NDArray, NDArray]], list[Path]]:
+    """The geometry, cells and energies under each title."""
+    shower, grid = dataset[event], dataset.require_showers("drawing", particles=False)
+    title = f"Shower {_place(dataset, shower)}"
+    if "momentum" in shower:
+        title += f": {float(shower.momentum):.3g} GeV at {float(shower.theta):.1f}\N{DEGREE SIGN}"
+    cells, energy = shower[CELL].pos.numpy(), shower[CELL].x[:, 0].numpy()
+    if not isinstance(grid, FreeCells):
+        with naming(dataset.name):
+            _, cells, energy = grid.read_out(np.zeros(len(cells), int), grid.locate(cells), energy)
+    rows = {title: (grid, cells, energy)}
     if model is None:
-        return rows, dataset.paths
+        return rows, dataset.inputs
     generator, files = generator_for(dataset, model)
     with naming(dataset.name):
+        particle = showers_on_grid(shower, dataset.require_grid("drawing"))[0]
         _, (_, cell, energy) = generator.draw(*particle, seed=0, first=event, steps=None)
     rows["Generated for the same particle"] = generator.output_grid, cell, energy
     return rows, files
 
 
 def _place(dataset: EventDataset, data: HeteroData) -> str:
-    return f"{int(data.event_id)} of {dataset.paths[int(data.file_id)].name}"
+    others = ", ".join(f"{name} {int(data[name])}" for name in IDENTIFIERS if name in data)
+    number = f"{int(data.event_id)} ({others})" if others else int(data.event_id)
+    return f"{number} of {dataset.paths[int(data.file_id)].name}"

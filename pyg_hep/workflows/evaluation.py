@@ -7,12 +7,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pyg_hep.data import EventDataset, Source, open_dataset
+import numpy as np
+
+from pyg_hep.data import EventDataset, Source, expand_paths, open_dataset
 from pyg_hep.errors import InputError
-from pyg_hep.geometry import Grid
-from pyg_hep.io.epic_images import EpicImagesFile
+from pyg_hep.geometry import PixelMap
 from pyg_hep.io.outputs import PathLike, atomic_files, real_path, require_writable
-from pyg_hep.io.predictions import PredictionFile
+from pyg_hep.io.predictions import Predictions
 from pyg_hep.metrics import SegmentationScores, ShowerSample
 from pyg_hep.progress import progress_bar
 
@@ -37,7 +38,8 @@ def evaluate(
     Args:
         truth: Files, as for `open_dataset`, or an open data set. They decide the job.
         result: What `predict` wrote for them, or what `generate` wrote. Several generators can be
-            compared at once: give a list of files, or a file for each name.
+            compared at once: give a list of files, or a file for each name. The files of a job
+            array are one result: give them as one glob pattern.
         out: A folder for `metrics.json` and the figures.
         progress: Show a progress bar.
 
@@ -45,10 +47,10 @@ def evaluate(
         What `metrics.json` holds. A score that the sample cannot define is None.
     """
     dataset, results = open_dataset(truth), _named(result)
-    inputs = [*dataset.paths, *results.values()]
+    inputs = [*dataset.inputs, *expand_paths(list(results.values()))]
     if out is not None:
         require_writable([Path(out, _METRICS_FILE)], inputs)
-    score = _score_showers if isinstance(dataset.geometry, Grid) else _score_segmentation
+    score = _score_segmentation if isinstance(dataset.geometry, PixelMap) else _score_showers
     scores, draw = score(dataset, results, progress)
     metrics = {"format_version": _FORMAT_VERSION, **scores}
     if out is not None:
@@ -80,18 +82,21 @@ def _score_segmentation(
     dataset: EventDataset, results: dict[str, PathLike], progress: bool
 ) -> tuple[dict[str, Any], Figures]:
     dataset.require_map("scoring", truth=True)
-    if len(results) != 1:
-        raise InputError(f"{dataset.name}: expected one prediction file, got {len(results)}")
-    predictions, hits = PredictionFile(*results.values()), int(dataset.sizes.sum())
+    predictions, hits = Predictions(expand_paths(list(results.values()))), int(dataset.sizes.sum())
+    known = dataset.with_classes(predictions.classes, str(next(iter(results.values()))))
+    # Scores list the classes in the truth's order, and then any that only the model has.
+    classes = tuple(dict.fromkeys([*dataset.classes, *known.classes]))
+    order = [predictions.classes.index(name) for name in classes]
     if predictions.hits != hits:
-        raise predictions.file.error(
+        raise predictions.error(
             f"has {predictions.hits:,} rows, but {dataset.name} has {hits:,} hits"
         )
-    scores, row = SegmentationScores(dataset.classes), 0
+    scores, row = SegmentationScores(classes), 0
     with progress_bar(progress, "scoring", len(dataset)) as bar:
         for block in dataset.blocks():
-            predicted = predictions.read(row, block, dataset.classes)
-            scores.update(block.event, block.hits["y"], block.hits["prong"], *predicted)
+            probability, prong = predictions.read(row, block)
+            truth = block.hits["y"], block.hits["prong"]
+            scores.update(block.event, *truth, probability[:, order], prong)
             row += len(block.event)
             bar.update(len(block.sizes))
     return {"events": len(dataset), "hits": hits, **scores.summary()}, lambda plot: {
@@ -104,7 +109,9 @@ def _score_segmentation(
 def _score_showers(
     dataset: EventDataset, results: dict[str, PathLike], progress: bool
 ) -> tuple[dict[str, Any], Figures]:
-    files = {name: open_dataset(path) for name, path in results.items()}
+    dataset.require_grid("comparing")
+    options = dataset.options.model_dump(exclude_none=True)
+    files = {name: open_dataset(path, **options) for name, path in results.items()}
     truth = _summarize(dataset)
     samples = {name: _summarize(data) for name, data in files.items()}
     for name, sample in samples.items():
@@ -137,10 +144,12 @@ def _score_showers(
 
 
 def _summarize(dataset: EventDataset) -> ShowerSample:
-    grid = dataset.require_grid("comparing")
+    grid = dataset.require_grid("comparing", particles=False)
     if not len(dataset):
         raise InputError(f"{dataset.name}: has no showers to compare")
-    sample = ShowerSample(grid, are_voxels=dataset.format == EpicImagesFile.format)
+    sample = ShowerSample(grid, dataset.are_voxels, "momentum" in dataset.fields)
     for block in dataset.blocks():
-        sample.update(block.events["momentum"], block.events["theta"], *dataset.cells(block, grid))
+        unknown = np.full(len(block.sizes), np.nan)
+        momentum, theta = (block.events.get(name, unknown) for name in ("momentum", "theta"))
+        sample.update(momentum, theta, *dataset.cells(block, grid))
     return sample

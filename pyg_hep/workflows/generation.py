@@ -9,12 +9,16 @@ from numpy.typing import NDArray
 
 from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError, naming
+from pyg_hep.geometry import Cylinder
+from pyg_hep.io.calo_challenge import CaloChallengeWriter
 from pyg_hep.io.epic_cells import EpicCellsWriter
 from pyg_hep.io.epic_images import EpicImagesWriter
 from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.io.showers import ShowerWriter
 from pyg_hep.models import Model, ShowerGenerator
 from pyg_hep.pretrained import DEFAULT_GENERATOR
 from pyg_hep.progress import progress_bar
+from pyg_hep.workflows.jobs import Job, job_share
 from pyg_hep.workflows.models import generator_for, resolve_model
 from pyg_hep.workflows.threads import map_in_threads
 
@@ -32,13 +36,15 @@ def generate(
     events: int | None = None,
     seed: int = 0,
     steps: int | None = None,
+    job: Job = (0, 1),
+    device: str | None = None,
     progress: bool = True,
 ) -> Path:
-    """Write showers in the ePIC cells layout, or as ePIC images for an image model.
+    """Write showers as ePIC cells, as ePIC images for an image model, or as a CaloChallenge file.
 
     Args:
         out: The HDF5 file to write.
-        model: A generator, which runs on its own device, or anything that `load_model` takes.
+        model: A generator, or anything that `load_model` takes.
         like: Files of showers. Each gives its momentum and theta to one new shower, in order.
         momentum: Or this momentum, in GeV, for `events` showers.
         theta: With `momentum`, in degrees. The default is drawn as in training.
@@ -46,6 +52,10 @@ def generate(
         events: How many showers have `momentum`.
         seed: The same seed gives the same showers.
         steps: For a diffusion model. The default is its own.
+        job: For an array: this job's number, from 0, and how many jobs share the showers.
+            Together they give the showers of one job.
+        device: `cpu`, `cuda` or `cuda:N`. By default a model stays where it is, and a file is
+            loaded onto the GPU if there is one.
         progress: Show a progress bar.
 
     Returns:
@@ -61,33 +71,40 @@ def generate(
         )
     if like is not None and momentum is None and theta is None and events is None:
         dataset = open_dataset(like)
-        generator, inputs = generator_for(dataset, model)
+        generator, inputs = generator_for(dataset, model, device)
         events, (momenta, thetas) = len(dataset), _particles_like(dataset, generator)
     elif like is None and momentum is not None and events is not None and events > 0:
-        generator, inputs = resolve_model(model, ShowerGenerator)
+        generator, inputs = resolve_model(model, ShowerGenerator, device)
         momenta = np.broadcast_to(momentum, events)
         thetas = None if theta is None else np.broadcast_to(theta, events)
     else:
         raise InputError("expected either like, or a momentum and a number of events above 0")
     size, on_cpu = generator.design.batch_showers, generator.particles.quantiles.is_cpu
+    share = job_share(job, out, events)
 
     def draw(first: int) -> Any:
-        rows = slice(first, first + size)
+        rows = slice(first, min(first + size, share.stop))
         angles = None if thetas is None else thetas[rows].copy()
         return generator.draw(momenta[rows].copy(), angles, phi, seed, first, steps)
 
-    layout = EpicCellsWriter if generator.output_grid == generator.grid else EpicImagesWriter
     with (
         atomic_file(out, inputs) as scratch,
-        layout(scratch, generator.output_grid) as writer,
-        progress_bar(progress, "generating", events, unit=" showers") as bar,
+        _layout(generator)(scratch, generator.output_grid) as writer,
+        progress_bar(progress, "generating", len(share), unit=" showers") as bar,
     ):
+        writer.set_attributes(job=job)
         threads = torch.get_num_threads() if on_cpu else 1
-        with map_in_threads(draw, range(0, events, size), threads) as batches:
+        with map_in_threads(draw, share[::size], threads) as batches:
             for particles, cells in batches:
                 writer.append(particles, *cells)
                 bar.update(len(particles["phi"]))
     return Path(out).expanduser()
+
+
+def _layout(generator: ShowerGenerator) -> type[ShowerWriter]:
+    if isinstance(generator.grid, Cylinder):
+        return CaloChallengeWriter
+    return EpicCellsWriter if generator.output_grid == generator.grid else EpicImagesWriter
 
 
 def _particles_like(dataset: EventDataset, generator: ShowerGenerator) -> tuple[NDArray, Any]:

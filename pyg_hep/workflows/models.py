@@ -1,49 +1,72 @@
-"""Turns a call's `model` argument into a model."""
+"""Turns a call's `model` argument into a model that suits the data."""
 
 from pathlib import Path
 from typing import TypeVar
 
 from pyg_hep.data import EventDataset
+from pyg_hep.devices import choose_device
 from pyg_hep.errors import InputError
+from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model, Segmenter, ShowerGenerator
 from pyg_hep.pretrained import load_model, model_path
 
-__all__ = ["generator_for", "resolve_model", "segmenter_for"]
+__all__ = ["generator_for", "require_same_units", "resolve_model", "segmenter_for"]
 
 Kind = TypeVar("Kind", Segmenter, ShowerGenerator)
 
 _JOBS = {Segmenter: "segment events", ShowerGenerator: "generate showers"}
 
 
-def resolve_model(model: Model | PathLike, kind: type[Kind]) -> tuple[Kind, list[Path]]:
-    """A model of the right kind, and its file, which an output must not replace."""
+def resolve_model(
+    model: Model | PathLike, kind: type[Kind], device: str | None = None
+) -> tuple[Kind, list[Path]]:
+    """A model of the right kind, and its file, which an output must not replace.
+
+    With no `device`, a model stays where it is, and a file is loaded onto the GPU if there is one.
+    """
     files = [] if isinstance(model, Model) else [model_path(model)]
     found = model if isinstance(model, Model) else load_model(model)
     if not isinstance(found, kind):
         name = model if files else "the model"
         raise InputError(f"{name}: is a {type(found).__name__}, so it cannot {_JOBS[kind]}")
-    return found, files
+    return found.to(choose_device(device)) if files or device else found, files
 
 
-def segmenter_for(dataset: EventDataset, model: Model | PathLike) -> tuple[Segmenter, list[Path]]:
+def segmenter_for(
+    dataset: EventDataset, model: Model | PathLike, device: str | None = None
+) -> tuple[Segmenter, list[Path]]:
     """A segmenter that suits the data, and all the files that an output must not replace."""
-    dataset.require_map("a segmenter")
-    segmenter, files = resolve_model(model, Segmenter)
+    size = dataset.require_map("a segmenter")
+    segmenter, files = resolve_model(model, Segmenter, device)
     if segmenter.views != dataset.views:
         raise InputError(
             f"{dataset.name}: has the views {', '.join(dataset.views)}, "
             f"but the model expects {', '.join(segmenter.views)}"
         )
-    return segmenter, [*files, *dataset.paths]
+    # Only our own backbone sees nothing of where an event lies in its map.
+    stated = None not in (size.planes, segmenter.geometry.planes)
+    if segmenter.config.hybrid is None and stated and size != segmenter.geometry:
+        raise InputError(f"{dataset.name}: has {size}, but the model has {segmenter.geometry}")
+    return segmenter, [*files, *dataset.inputs]
+
+
+def require_same_units(dataset: EventDataset, block: HitColumns, segmenter: Segmenter) -> None:
+    """Refuse measured positions, such as centimetres, for a model that was trained on pixels."""
+    pos = block.hits["pos"]
+    if segmenter.normalization.whole_positions and (between := pos != pos.round()).any():
+        raise InputError(
+            f"{dataset.name}: has positions between pixels, such as {pos[between][0]:g}, but the "
+            f"model was trained on whole pixels, in {segmenter.geometry}"
+        )
 
 
 def generator_for(
-    dataset: EventDataset, model: Model | PathLike
+    dataset: EventDataset, model: Model | PathLike, device: str | None = None
 ) -> tuple[ShowerGenerator, list[Path]]:
     """A generator on the data's grid, and all the files that an output must not replace."""
-    grid = dataset.require_grid("a generator")
-    generator, files = resolve_model(model, ShowerGenerator)
+    grid = dataset.require_showers("a generator")
+    generator, files = resolve_model(model, ShowerGenerator, device)
     if grid not in (generator.grid, generator.grid.voxels()):
         raise InputError(f"{dataset.name}: has {grid}, but the model's grid has {generator.grid}")
-    return generator, [*files, *dataset.paths]
+    return generator, [*files, *dataset.inputs]

@@ -84,8 +84,12 @@ def test_a_file_listed_twice_or_of_another_kind_is_refused(tmp_path):
 def test_each_pass_gives_every_event_once_in_a_new_order(events, batch_events, monkeypatch):
     monkeypatch.setattr(stream, "_RUN_HITS", 500)
     chosen = np.arange(5, 400, 2)
-    batches, again = (ShuffledBatches(events, chosen, 1, 2000, batch_events) for _ in range(2))
-    first, second, repeat = (torch.cat([b.event_id for b in p]) for p in (batches, batches, again))
+    batches = ShuffledBatches(events, chosen, 1, 2000, batch_events)
+    first, second, repeat = (
+        torch.cat([step.batch.event_id for step in batches.one_pass(epoch=n)]) for n in (0, 1, 0)
+    )
+    whole, rest = list(batches.one_pass()), list(batches.one_pass(skip=9))
+    assert_close([step.batch.event_id for step in rest], [s.batch.event_id for s in whole[9:]])
     assert sorted(first.tolist()) == sorted(second.tolist()) == chosen.tolist()
     assert torch.equal(first, repeat)
     assert not torch.equal(first, second)

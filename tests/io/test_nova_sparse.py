@@ -3,8 +3,8 @@ import pytest
 
 import pyg_hep
 from pyg_hep import InputError
-from pyg_hep.io import nova_sparse
-from tests.helpers import SHARED, needs_shared, sample_columns, write
+from pyg_hep.io import event_runs
+from tests.helpers import sample_columns, write
 
 
 def small():
@@ -64,7 +64,7 @@ def test_another_map_size(tmp_path):
 
 
 def test_events_that_span_the_blocks_of_the_scan(tmp_path, monkeypatch):
-    monkeypatch.setattr(nova_sparse, "_SCAN_ROWS", 37)
+    monkeypatch.setattr(event_runs, "SCAN_ROWS", 37)
     columns = sample_columns("nova", 20)
     sizes = pyg_hep.open_dataset(write(tmp_path / "a.h5", columns)).sizes
     assert sizes.tolist() == np.bincount(columns["cvnmap_index"][:, 0]).tolist()
@@ -74,7 +74,7 @@ def test_events_that_span_the_blocks_of_the_scan(tmp_path, monkeypatch):
     ("name", "column", "cause"),
     [
         ("value", [1, 2, 3], "unequal length: cvnmap_index has 5 rows, cvnmap_value has 3"),
-        ("value", [1, 2, 3, np.nan, 5], "event 16777217 has a NaN or infinite cvnmap_value"),
+        ("value", [1, 2, 3, np.nan, 5], "event 16777217 has a NaN or infinite value"),
         ("value", [1, 2, 1e300, 4, 5], "event 7 has a NaN or infinite"),
         ("value", np.array([b"a"] * 5), "cvnmap_value is not an array of numbers"),
         ("value", np.ones((5, 2)), "one number a hit in cvnmap_value"),
@@ -85,11 +85,11 @@ def test_events_that_span_the_blocks_of_the_scan(tmp_path, monkeypatch):
         ("index", [[0, 1.5]] * 5, "not whole"),
         ("index", [[0, np.nan]] * 5, "cvnmap_index has a NaN"),
         ("index", np.full((5, 2), 2**24, np.float32), "too large to be exact as float32"),
-        ("index", np.zeros((5, 4)), "expected two columns"),
+        ("index", np.zeros((5, 3)), "expected two columns"),
         ("index", [[0, 1], [1, 1], [0, 2], [2, 1], [3, 1]], "event 0 are not in consecutive rows"),
         ("label", [1, 2, 12, 0, 0], "event 7 has the cvnmap_label 12"),
         ("object", [1, -1, 2, 0, 0], "event 7 has the cvnmap_object -1"),
-        ("shape", [5, 3, 350, 350], r"to end in \(2, planes, cells\)"),
+        ("shape", [5, 2, 0, 350], "to end in the views and their two sides"),
     ],
 )
 def test_a_fault_is_reported_with_the_file_and_the_cause(tmp_path, name, column, cause):
@@ -117,9 +117,3 @@ def test_damage_gives_a_message_or_does_not_matter(tmp_path, sample, seed):
     except InputError as error:
         outcome = str(error).startswith(str(path))
     assert outcome
-
-
-@needs_shared
-def test_a_real_file_of_another_layout_is_refused():
-    with pytest.raises(InputError, match="not a file of events"):
-        pyg_hep.open_dataset(SHARED / "data/public/nova_native/sample_r11981_s06.h5")

@@ -90,7 +90,7 @@ def test_a_bad_layout_is_refused_on_opening(tmp_path):
         ({"hcal_cells": cells, "cluster": cluster[:3]}, {}, "unequal length"),
         ({"hcal_cells": cells[..., :4], "cluster": cluster}, {}, r"\(showers, slots, 5\)"),
         ({"hcal_cells": cells, "cluster": cluster}, {"grid": "{}"}, "grid: shape"),
-        ({"hcal_cells": cells, "cluster": cluster}, {"format_version": 2}, "upgrade pyg_hep"),
+        ({"hcal_cells": cells, "cluster": cluster}, {"format_version": 3}, "upgrade pyg_hep"),
     ):
         with pytest.raises(InputError, match=cause):
             pyg_hep.open_dataset(write(tmp_path / "bad.h5", columns, **attributes))

@@ -3,13 +3,11 @@ import torch
 from torch.testing import assert_close
 
 import pyg_hep
-from pyg_hep.models import SegmenterConfig
 from pyg_hep.models.segmentation.points import Points, join_views
 from pyg_hep.models.segmentation.shapes import shape_loss
 from pyg_hep.train import TrainingConfig
 from pyg_hep.train.pile_up import pile_up
 from pyg_hep.train.segmentation import SegmentationTask
-from tests.helpers import SEGMENTERS
 
 VIEWS = "xz", "yz"
 
@@ -40,7 +38,7 @@ def test_pile_up_moves_whole_prongs_and_keeps_them_apart(events, seed):
 
 
 def test_finishing_undoes_a_wrong_temperature(events):
-    task = SegmentationTask(SegmenterConfig(**SEGMENTERS["gat"]), TrainingConfig(), events[:5])
+    task = SegmentationTask(pyg_hep.load_model("nova-hpst"), TrainingConfig())
     batches, found = [events.batch(range(100))], []
     for factor in 1, 1.7:
         task.model = pyg_hep.load_model("nova-hpst")

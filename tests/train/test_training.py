@@ -1,4 +1,3 @@
-import csv
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,18 +12,7 @@ from pyg_hep.train import RunConfig, TrainingConfig, load_config, schedule
 from pyg_hep.train.muon import Muon, orthogonalize
 from pyg_hep.train.run import _split
 from tests.helpers import GENERATORS, SEGMENTERS, sample_columns, write
-
-
-def config_and_data(name, folder, **training):
-    kind, sample = ("segmenter", "nova") if name in SEGMENTERS else ("generator", "calorimeter")
-    training = {"batch_hits": 500, "batch_showers": 4, "validation_share": 0.2} | training
-    config = RunConfig(**{kind: (SEGMENTERS | GENERATORS)[name]}, training=training)
-    return config, write(folder / "data.h5", sample_columns(sample, 30))
-
-
-def history(folder):
-    with (folder / "metrics.csv").open() as file:
-        return list(csv.DictReader(file))
+from tests.train.runs import config_and_data, history
 
 
 @pytest.mark.parametrize("name", [*SEGMENTERS, *GENERATORS])
@@ -146,10 +134,10 @@ def test_a_muon_step_by_formula():
 def test_slow_set_up_still_leaves_half_the_minutes(monkeypatch):
     times, progress = iter([500, 515, 530]), []
     monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=lambda: next(times)))
-    budget = schedule.Schedule(1, seconds=60, start=0)
+    budget = schedule.Schedule(TrainingConfig(minutes=1), 1, 0, schedule.Position())
     for _ in range(3):
-        budget.on_train_batch_end(SimpleNamespace(), None, None, SimpleNamespace(num_graphs=1), 0)
-        progress.append(budget.progress)
+        budget.advance(SimpleNamespace(epoch=0, number=0, events=1))
+        progress.append(budget.position.progress)
     assert progress == [0, 0.5, 1]
 
 
@@ -171,3 +159,13 @@ def test_slow_set_up_still_leaves_half_the_minutes(monkeypatch):
 def test_data_too_rich_for_the_model_is_refused_before_training(tmp_path, config, sample, message):
     with pytest.raises(InputError, match=rf"{sample}\.h5: {message}"):
         pyg_hep.train_model(RunConfig(**config), pyg_hep.sample_path(sample), tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", [*SEGMENTERS, "fpcd", "showers"])
+def test_bfloat16_follows_float32(name, tmp_path):
+    losses = []
+    for precision in "float32", "bfloat16":
+        config, data = config_and_data(name, tmp_path, steps=2, precision=precision)
+        pyg_hep.train_model(config, data, tmp_path / precision)
+        losses.append(float(history(tmp_path / precision)[-1]["training_loss"]))
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)

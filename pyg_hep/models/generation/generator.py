@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, HeteroData
 
 from pyg_hep.data import to_batch
 from pyg_hep.errors import InputError
-from pyg_hep.geometry import Grid
+from pyg_hep.geometry import Calorimeter, Cylinder, Grid
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.models.generation.caloscore import CaloScore
 from pyg_hep.models.generation.cell_by_cell import CellByCell
@@ -33,11 +33,13 @@ class ShowerGenerator(nn.Module):
         grid: The calorimeter. `output_grid` is the same, or coarser for an image model.
     """
 
-    def __init__(self, config: GeneratorConfig, grid: Grid) -> None:
+    def __init__(self, config: GeneratorConfig, grid: Calorimeter) -> None:
         super().__init__()
         self.config, self.grid, self.particles = config, grid, ParticleRange()
-        self.design = _design(config, grid)
-        self.output_grid = self.design.output_grid
+        if config.caloscore is not None and isinstance(grid, Cylinder):
+            raise InputError(f"caloscore needs a grid of boxes, but the data has {grid}")
+        self.design = _design(config, grid.lattice)
+        self.output_grid = grid if config.caloscore is None else self.design.output_grid
 
     def fit(self, sample: HeteroData, particles: Particles | None = None) -> None:
         """Measure scales on a batch of training showers, and the range of all `particles`."""

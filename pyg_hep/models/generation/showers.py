@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.utils import scatter
 
-from pyg_hep.geometry import Grid
+from pyg_hep.geometry import Calorimeter
 from pyg_hep.ops.checks import batch_or_zeros
 from pyg_hep.schema import CELL
 
@@ -49,7 +49,7 @@ def repeat_each(counts: Tensor) -> Tensor:
 
 
 def showers_on_grid(
-    data: HeteroData, grid: Grid, device: torch.device | None = None
+    data: HeteroData, grid: Calorimeter, device: torch.device | None = None
 ) -> tuple[Particles, Cells]:
     """What `grid` reads out for one shower or a batch. Without `phi`, the centroid gives it."""
     store = data[CELL]

@@ -59,7 +59,7 @@ class Points:
     @cached_property
     def event(self) -> Tensor:
         """The event of each row."""
-        return self.group % self.num_events
+        return self.group - self.view * self.num_events
 
     @cached_property
     def view(self) -> Tensor:

@@ -1,6 +1,5 @@
-"""Detector geometries, as values that files and models store."""
+"""A calorimeter of equal boxes."""
 
-import math
 from typing import Annotated
 
 import numpy as np
@@ -8,28 +7,16 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
 from pyg_hep.errors import InputError
-from pyg_hep.settings import Settings
+from pyg_hep.geometry.binning import Binning
 
-__all__ = ["CELLS_PER_VOXEL", "EPIC", "Grid", "PixelMap", "Side"]
+__all__ = ["CELLS_PER_VOXEL", "EPIC", "Grid", "Side"]
 
 CELLS_PER_VOXEL = 5
 _CENTRE_TOLERANCE = 0.01
 Side = Annotated[int, Field(ge=1, le=1024)]
 
 
-class PixelMap(Settings):
-    """The size of each view of a multi-view detector, or None for a layout that states none."""
-
-    planes: int | None = None
-    cells: int | None = None
-
-    def __str__(self) -> str:
-        if self.planes is None:
-            return "views of no stated size"
-        return f"{self.planes} planes by {self.cells} cells"
-
-
-class Grid(Settings):
+class Grid(Binning):
     """A calorimeter of equal boxes, in layers along z. Particles come from (0, 0, 0).
 
     Attributes:
@@ -50,9 +37,14 @@ class Grid(Settings):
         return f"{shape} cells of {pitch} mm from ({origin}), over {1000 * self.threshold:g} MeV"
 
     @property
-    def size(self) -> int:
-        """The number of cells."""
-        return math.prod(self.shape)
+    def depths(self) -> NDArray:
+        """The z of each layer, in mm."""
+        return self.origin[2] + self.pitch[2] * np.arange(self.shape[2])
+
+    @property
+    def lattice(self) -> "Grid":
+        """The box that a generator works in."""
+        return self
 
     def voxels(self) -> "Grid":
         """The paper's coarser grid, in which 5 x 5 x 5 cells make a voxel."""
@@ -67,6 +59,12 @@ class Grid(Settings):
     def centres(self, cell: NDArray) -> NDArray:
         """The positions in mm of cell indices (N, 3)."""
         return (self.origin + cell * np.array(self.pitch)).astype(np.float32)
+
+    def nearest(self, pos: NDArray) -> tuple[NDArray, NDArray]:
+        """The cell indices of positions (N, 3), and which positions lie in a cell at all."""
+        cell = np.floor((pos.astype(np.float64) - self.origin) / self.pitch + 0.5)
+        within = cell.clip(0, np.array(self.shape) - 1)
+        return within.astype(np.int64), (cell == within).all(axis=1)
 
     def locate(self, pos: NDArray) -> NDArray:
         """The cell indices of positions (N, 3), which are centres or all smeared over their cells.
@@ -85,28 +83,6 @@ class Grid(Settings):
             place = ", ".join(f"{at:g}" for at in pos[off.argmax()])
             raise InputError(f"the cell at ({place}) mm is off the grid of {self}")
         return cell.astype(np.int64)
-
-    def read_out(
-        self, shower: NDArray, cell: NDArray, energy: NDArray
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        """What the detector would report: deposits summed by cell, and none under threshold.
-
-        Takes and returns the shower, cell indices (N, 3) and energy of each row. The result is
-        sorted by shower, then z, x and y.
-        """
-        nx, ny, nz = self.shape
-        key = ((shower * nz + cell[:, 2]) * nx + cell[:, 0]) * ny + cell[:, 1]
-        _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
-        total = np.bincount(inverse, energy, len(first)).astype(np.float32)
-        seen = total >= np.float32(self.threshold)
-        return shower[first[seen]], cell[first[seen]], total[seen]
-
-    def images(self, shower: NDArray, cell: NDArray, energy: NDArray, count: int) -> NDArray:
-        """`count` dense images, in (z, x, y) order, of the summed energy in each cell."""
-        nx, ny, nz = self.shape
-        images = np.zeros((count, nz, nx, ny), np.float32)
-        np.add.at(images, (shower, cell[:, 2], cell[:, 0], cell[:, 1]), energy)
-        return images
 
     def voxelize(self, shower: NDArray, cell: NDArray, energy: NDArray, count: int) -> NDArray:
         """Like `images`, on the grid of `voxels`."""

@@ -1,0 +1,87 @@
+"""Turns what a user names into a data set."""
+
+import glob
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from pyg_hep.data.dataset import EventDataset, Transform
+from pyg_hep.errors import InputError
+from pyg_hep.io.arrays import open_arrays
+from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.options import ReadOptions
+from pyg_hep.io.outputs import PathLike
+from pyg_hep.io.reader import Reader
+from pyg_hep.io.readers import on_grid, open_reader
+
+__all__ = ["Source", "expand_paths", "open_dataset"]
+
+Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventDataset
+
+
+def open_dataset(
+    source: Source, transform: Transform | None = None, **options: Any
+) -> EventDataset:
+    """Open files of events as a PyG `Dataset`, without loading their hits.
+
+    Args:
+        source: A path, a glob pattern, or a list of either. Or dense maps (events, views, rows,
+            columns), or columns by name, such as a data frame. An open data set is returned as
+            it is.
+        transform: Applied to each event as it is read.
+        **options: What some formats need, such as `collections`: see `pyg_hep.io.ReadOptions`.
+
+    Raises:
+        InputError: A file is missing, damaged, of another kind, or listed twice.
+    """
+    if isinstance(source, EventDataset):
+        if transform is not None or options:
+            raise ValueError("the data set is open already, so it takes no transform or options")
+        return source
+    chosen = ReadOptions.read(options, "options")
+    if (isinstance(source, np.ndarray | Tensor) and not _are_names(source)) or hasattr(
+        source, "keys"
+    ):
+        return EventDataset([_ready(open_arrays(source, chosen), False)], transform)
+    paths = expand_paths(source)  # type: ignore[arg-type]
+    return EventDataset([_ready(open_reader(p, chosen), len(paths) > 1) for p in paths], transform)
+
+
+def expand_paths(source: PathLike | Sequence[PathLike]) -> list[Path]:
+    """The files that paths and patterns name. A pattern with no match is left as it is."""
+    patterns = [source] if isinstance(source, str | os.PathLike) else source
+    paths = [path for pattern in patterns for path in _expand(Path(pattern).expanduser())]
+    if not paths:
+        raise InputError("expected at least one file")
+    seen = set()
+    for path in paths:
+        status = path.stat() if path.is_file() else None
+        identity = (status.st_dev, status.st_ino) if status and status.st_ino else path.resolve()
+        if identity in seen:
+            raise InputError(f"{path}: listed twice, so its events would count double")
+        seen.add(identity)
+    return paths
+
+
+def _expand(pattern: Path) -> list[Path]:
+    if pattern.exists():
+        return [pattern]
+    return [Path(match) for match in sorted(glob.glob(str(pattern), recursive=True))] or [pattern]
+
+
+def _are_names(array: NDArray | Tensor) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind in "OU"
+
+
+def _ready(reader: Reader, one_of_many: bool) -> Reader:
+    """A process may hold only so many files, and HDF5 would keep the user from writing to one."""
+    reader = on_grid(reader)
+    _ = reader.fields
+    if one_of_many or isinstance(reader.file, HDF5File):
+        reader.file.close()
+    return reader

@@ -1,0 +1,74 @@
+"""The choices that some files need before they can be read."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
+
+from pyg_hep.geometry import EPIC, Grid
+from pyg_hep.settings import Settings
+
+__all__ = ["ReadOptions"]
+
+MAX_VIEWS, MAX_CLASSES = 16, 64
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+Name = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int) else v)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed), Field(min_length=1)]
+
+
+class ReadOptions(Settings):
+    """Each format takes the ones that apply to it.
+
+    Attributes:
+        collections: EDM4hep: the collections of calorimeter hits to read.
+        binning: CaloChallenge: the XML file of its voxels.
+        pid: The particle code of the binning to use, if the XML file has several.
+        threshold: With `binning`: the least energy that counts, in GeV. The default is 1 keV.
+        grid: The boxes to sum cell lists into, or the grid of an ePIC file that stores none:
+            a `Grid`, its values, a YAML or JSON file of them, or `epic`.
+        axis: With `grid`, for cell lists: the axis that showers run along. It becomes z.
+        crop: Drop cells that are outside `grid`. Without it they are an error.
+        columns: Hit tables: the file's name for each of our columns.
+        classes: Class names, in the order of the labels 0, 1, ..., or the labels of each name.
+        views: View names, in the order of the file's view numbers.
+        shape: Zlib streams: the views, wires and ticks of an event.
+    """
+
+    collections: Names | None = None
+    binning: Path | None = None
+    pid: int | None = None
+    threshold: PositiveFloat | None = None
+    grid: Grid | None = None
+    axis: Literal["x", "y", "z", "-x", "-y", "-z"] = "z"
+    crop: bool = False
+    columns: dict[str, Name] | None = None
+    classes: dict[Name, Names] | Names | None = None
+    views: Names | None = None
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+
+    @field_validator("grid", mode="before")
+    @classmethod
+    def _load_grid(cls, value: Any) -> Any:
+        if not isinstance(value, str | Path):
+            return value
+        if value == "epic":
+            return EPIC
+        try:
+            inline = str(value).startswith("{")
+            return yaml.safe_load(str(value) if inline else Path(value).expanduser().read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            cause = " ".join(str(error).split())
+            raise ValueError(f"expected epic, {{shape: ...}} or a YAML file ({cause})") from None
+
+    @field_validator("collections", "classes", "views")
+    @classmethod
+    def _check_names(cls, names: Any) -> Any:
+        if names is not None and not len(names) == len(set(names)) <= MAX_CLASSES:
+            raise ValueError(f"expected at most {MAX_CLASSES} names, and none twice")
+        return names

@@ -1,0 +1,124 @@
+"""What every format's reader gives, and the checks that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyg_hep.errors import InputError
+from pyg_hep.geometry import Geometry, PixelMap
+from pyg_hep.io.hits import HitColumns, pointers
+from pyg_hep.io.input_file import InputFile
+from pyg_hep.io.numbers import as_floats, as_integers
+from pyg_hep.io.options import ReadOptions
+from pyg_hep.schema import CELL, MAX_EVENT_HITS
+
+__all__ = ["Reader"]
+
+MAX_FILE_EVENTS = 1 << 30
+
+
+class Reader(ABC):
+    """One file of one format. Opening finds the events; hits are read on request.
+
+    A subclass sets `format`, and its constructor sets `geometry`, for multi-view events `views`
+    and `classes`, and calls `set_events`. It must survive pickling, so it keeps open handles in
+    `file.hold`.
+    """
+
+    format: str
+    geometry: Geometry = PixelMap()
+    views: tuple[str, ...] = (CELL,)
+    classes: tuple[str, ...] = ()
+    ptr: NDArray
+    """Event i has the hits `ptr[i] : ptr[i + 1]`."""
+    event_ids: NDArray
+
+    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+        self.file, self.options = file, options
+
+    @classmethod
+    @abstractmethod
+    def recognizes(cls, file: InputFile) -> bool:
+        """Whether the file's content, such as its `names` or first bytes, is of this format."""
+
+    @abstractmethod
+    def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """The `events` and `hits` of `HitColumns`, for the events `first` to `last - 1`.
+
+        The range may be empty. Hits need `pos` and `x`, and may have `view`, `y` and `prong`.
+        """
+
+    def set_events(self, sizes: NDArray, event_ids: NDArray | None = None) -> None:
+        """Record the hits of each event, and its number, which defaults to its position."""
+        self.ptr = pointers(sizes)
+        self.event_ids = np.arange(len(sizes)) if event_ids is None else event_ids
+        if sizes.max(initial=0) > MAX_EVENT_HITS:
+            cause = f"more than {MAX_EVENT_HITS:,} hits, which is the limit"
+            raise self._fault(int((sizes > MAX_EVENT_HITS).argmax()), cause)
+
+    def count_hits(self, events: int, step: int, count: Callable[[int, int], NDArray]) -> None:
+        """`set_events`, from `count(first, last)` on `step` events at a time."""
+        if events > MAX_FILE_EVENTS:
+            raise self.file.error(f"has {events:,} events; the limit is {MAX_FILE_EVENTS:,} a file")
+        sizes = [np.empty(0, np.int64)]
+        for first in range(0, events, step):
+            sizes.append(count(first, min(first + step, events)))
+            if sizes[-1].max() > MAX_EVENT_HITS:
+                break
+        self.set_events(np.concatenate(sizes))
+
+    def columns(self, first: int, last: int) -> HitColumns:
+        """`read`, completed and checked."""
+        events, hits = self.read(first, last)
+        sizes = np.diff(self.ptr[first : last + 1])
+        rows = int(self.ptr[last] - self.ptr[first])
+        if any(len(column) != rows for column in hits.values()):
+            raise self.file.error("its columns differ in length, or it changed while it was read")
+        events = {"event_id": self.event_ids[first:last], **events}
+        hits = {"view": np.zeros(rows, np.int8), **hits}
+        hits |= {"pos": as_floats(hits["pos"]), "x": as_floats(hits["x"]).reshape(-1, 1)}
+        hits |= {n: as_integers(hits[n], n, self.file) for n in ("y", "prong") if n in hits}
+        columns = HitColumns(sizes, events, hits)
+        self._check(columns, first)
+        return columns
+
+    @cached_property
+    def fields(self) -> tuple[str, ...]:
+        """The names of the columns of events and of hits."""
+        columns = self.columns(0, 0)
+        return (*columns.events, *columns.hits)
+
+    def refuse(self, bad: NDArray, first: int, cause: str, values: Any = None) -> None:
+        """Raise for the first of the hits from event `first` on that is `bad`."""
+        if bad.any():
+            at = int(bad.argmax())
+            event = int(np.searchsorted(self.ptr, self.ptr[first] + at, "right")) - 1
+            raise self._fault(event, cause if values is None else cause.format(values[at]))
+
+    def _fault(self, event: int, cause: str) -> InputError:
+        noun = "event" if isinstance(self.geometry, PixelMap) else "shower"
+        return self.file.error(f"{noun} {self.event_ids[event]} has {cause}")
+
+    def _check(self, columns: HitColumns, first: int) -> None:
+        events, hits = columns.events, columns.hits
+        showers = not isinstance(self.geometry, PixelMap)
+
+        def refuse(bad: NDArray, cause: str, by_hit: bool = True) -> None:
+            if bad.any():
+                at = int(np.unravel_index(bad.argmax(), bad.shape)[0])
+                raise self._fault(first + (columns.event[at] if by_hit else at), cause)
+
+        for name, meaning in ("x", "value"), ("pos", "position"):
+            refuse(~np.isfinite(hits[name]), f"a NaN or infinite {'cell' if showers else meaning}")
+        if showers:
+            refuse(hits["x"] < 0, "a negative energy")
+        if "prong" in hits:
+            refuse((hits["prong"] < -1) | (hits["prong"] >= 2**31), "a prong number out of range")
+        for name in {"momentum", "theta", "phi"} & events.keys():
+            refuse(~np.isfinite(events[name]), "a NaN or infinite momentum or angle", False)
+        if "momentum" in events:
+            refuse(events["momentum"] <= 0, "a momentum that is not above 0", False)

@@ -1,0 +1,256 @@
+"""Events from any table that can be read in chunks of rows."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyg_hep.geometry import FreeCells, Geometry, PixelMap
+from pyg_hep.io.calo_challenge import read_binning
+from pyg_hep.io.event_runs import describe_key, find_runs
+from pyg_hep.io.hits import pointers
+from pyg_hep.io.labels import Labels, view_names
+from pyg_hep.io.numbers import as_floats, as_integers
+from pyg_hep.io.options import MAX_CLASSES, MAX_VIEWS
+from pyg_hep.io.reader import Reader
+from pyg_hep.io.tables.roles import (
+    CELL_ROLES,
+    HIT_ROLES,
+    PARTICLE_ROLES,
+    TRUTH_ROLES,
+    match_columns,
+)
+from pyg_hep.schema import IDENTIFIERS, NONE, NOVA_CLASSES, NOVA_VIEWS, WIRE_VIEWS
+
+__all__ = ["Column", "HitTable"]
+
+_CACHED_HITS = 1 << 20
+
+
+class Column(NamedTuple):
+    """Numbers, or indices into `words`. Where `blank` is true they mean nothing."""
+
+    values: NDArray
+    blank: NDArray | None = None
+    words: Sequence[str] | None = None
+
+    @classmethod
+    def of(cls, values: NDArray, blank: NDArray | None, words: Sequence[str] | None) -> "Column":
+        """With NaN as a blank too, which is how data frames save one."""
+        if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
+            blank = missing if blank is None else blank | missing
+        return cls(values, blank, words)
+
+    def rows(self, kept: NDArray | None) -> "Column":
+        """The rows under a mask."""
+        if kept is None:
+            return self
+        return Column(
+            self.values[kept], None if self.blank is None else self.blank[kept], self.words
+        )
+
+    def blanks(self) -> NDArray:
+        """`blank`, always as a mask."""
+        return np.zeros(len(self.values), bool) if self.blank is None else self.blank
+
+
+class HitTable(Reader):
+    """A row that has only its event's columns stands for an event with no hit."""
+
+    @abstractmethod
+    def chunk(self, number: int, names: Sequence[str]) -> list[Column]:
+        """The named columns of one chunk of rows."""
+
+    def open_table(
+        self,
+        names: Sequence[str],
+        chunks: int,
+        geometry: Geometry | None = None,
+        views: Sequence[str] | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        """Find the columns, events, views and classes. The file may store the last three."""
+        self._names = match_columns(names, self.options.columns or {}, self.file)
+        self._hit_roles = [r for r in (*HIT_ROLES, *TRUTH_ROLES, *CELL_ROLES) if r in self._names]
+        whole = [role for role in (*IDENTIFIERS, "event") if role in self._names]
+        particle = [role for role in PARTICLE_ROLES if role in self._names]
+        particle = particle if {"momentum", "theta"} <= set(particle) else []
+        self._seen: dict[str, set[str]] = {"view": set(), "label": set()}
+        self._counts: list[int] = []
+        self._empty_rows: list[NDArray] = []
+        keys, ptr = find_runs(self._scan(chunks, whole, particle), self.file)
+        self._chunk_ptr = pointers(np.array(self._counts))
+        self._events = dict(zip(whole, keys.T, strict=False))
+        for number, role in enumerate(particle, start=len(whole)):
+            self._events[role] = keys[:, number].astype(np.int32).view(np.float32)
+        if particle:
+            distinct, counts = np.unique(keys[:, : len(whole)], axis=0, return_counts=True)
+            if (counts > 1).any():
+                raise self.file.error(
+                    f"the rows of event {describe_key(distinct[counts.argmax()])} differ in "
+                    f"their momentum or angles"
+                )
+        ptr = ptr - np.searchsorted(np.concatenate(self._empty_rows), ptr)
+        self.set_events(np.diff(ptr), self._events.pop("event"))
+        if "view" in self._names:
+            self.geometry = geometry if isinstance(geometry, PixelMap) else PixelMap()
+            self._name_views(views)
+            self._name_classes(classes)
+        elif geometry is None and self.options.binning and not self.options.grid:
+            self.geometry = read_binning(self.options)
+        else:
+            self.geometry = geometry or FreeCells()
+
+    def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """The hits in the table's order."""
+        start, stop, ptr = int(self.ptr[first]), int(self.ptr[last]), self._chunk_ptr
+        chunks = range(int(np.searchsorted(ptr, start, "right")) - 1, np.searchsorted(ptr, stop))
+        parts = [
+            {
+                name: rows[max(start - ptr[n], 0) : stop - ptr[n]]
+                for name, rows in self._hits(n).items()
+            }
+            for n in chunks
+        ] or [self._decode(dict.fromkeys(self._hit_roles, Column(np.empty(0, np.int64))))]
+        hits = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return {name: column[first:last] for name, column in self._events.items()}, hits
+
+    def _scan(self, chunks: int, whole: list[str], particle: list[str]) -> Iterator[NDArray]:
+        """Each row's event. A particle's bits count as identifiers, so any change shows."""
+        marker, row = self._hit_roles[0], 0
+        for number in range(chunks):
+            columns = self._columns(
+                number, [*whole, *particle, marker, *self._names.keys() & {"label"}]
+            )
+            no_hit = columns[marker].blanks()
+            if no_hit.any():
+                used = ~(no_hit & columns["event"].blanks())
+                columns, no_hit = {r: c.rows(used) for r, c in columns.items()}, no_hit[used]
+            self._empty_rows.append(row + np.flatnonzero(no_hit))
+            self._counts.append(len(no_hit) - len(self._empty_rows[-1]))
+            row += len(no_hit)
+            for role in self._seen.keys() & columns.keys():
+                self._seen[role].update(self._distinct(role, columns[role])[0])
+                if len(self._seen[role]) > 16 * MAX_CLASSES:
+                    raise self.file.error(f"{self._names[role]} has too many values for a {role}")
+            keys = [self._integers(role, columns[role]) for role in whole]
+            keys += [self._floats(role, columns[role]).view(np.int32) for role in particle]
+            yield np.stack(keys).T
+
+    def _hits(self, number: int) -> dict[str, NDArray]:
+        cache: dict[int, dict[str, NDArray]] = self.file.hold("chunks", dict)
+        if number not in cache:
+            while cache and sum(self._counts[n] for n in (number, *cache)) > _CACHED_HITS:
+                del cache[next(iter(cache))]
+            cache[number] = self._decode(self._columns(number, self._hit_roles))
+        return cache[number]
+
+    def _decode(self, columns: dict[str, Column]) -> dict[str, NDArray]:
+        marker = self._hit_roles[0]
+        if (no_hit := columns[marker].blank) is not None:
+            if not all(column.blanks()[no_hit].all() for column in columns.values()):
+                raise self.file.error(f"{self._names[marker]} has a NaN or a blank")
+            columns = {role: column.rows(~no_hit) for role, column in columns.items()}
+        axes, value = (("plane", "cell"), "value") if marker == "view" else ("xyz", "energy")
+        hits = {
+            "pos": np.column_stack([self._floats(role, columns[role]) for role in axes]),
+            "x": self._floats(value, columns[value]),
+        }
+        if marker == "view":
+            hits["view"] = self._meanings("view", columns["view"], self._views).astype(np.int8)
+        if "label" in columns:
+            hits["y"] = self._meanings("label", columns["label"], self._labels)
+        if (prong := columns.get("prong")) is not None:
+            hits["prong"] = np.full(len(prong.values), NONE)
+            given = ~prong.blanks()
+            hits["prong"][given] = self._integers("prong", prong.rows(given))
+        return hits
+
+    def _columns(self, number: int, roles: Sequence[str]) -> dict[str, Column]:
+        names = list(dict.fromkeys(self._names[role] for role in roles))
+        found = dict(zip(names, self.chunk(number, names), strict=True))
+        return {role: found[self._names[role]] for role in roles}
+
+    def _numbers(self, role: str, column: Column) -> NDArray:
+        if column.blank is not None and column.blank.any():
+            raise self.file.error(f"{self._names[role]} has a NaN or a blank")
+        if column.words is None or not len(column.values):
+            return column.values
+        words = [column.words[n] for n in np.unique(column.values)]
+        bad = next((word for word in words if not _is_number(word)), words[0])
+        raise self.file.error(f"expected numbers in {self._names[role]}, but it has {bad[:40]!r}")
+
+    def _floats(self, role: str, column: Column) -> NDArray:
+        return as_floats(self._numbers(role, column))
+
+    def _integers(self, role: str, column: Column) -> NDArray:
+        return as_integers(self._numbers(role, column), self._names[role], self.file)
+
+    def _distinct(self, role: str, column: Column) -> tuple[list[str], NDArray]:
+        """The different texts in the rows that are not blank, and which one each of those has."""
+        values, _, words = column.rows(None if column.blank is None else ~column.blank)
+        values = as_integers(values, self._names[role], self.file)
+        low, high = int(values.min(initial=0)), int(values.max(initial=0))
+        if high - low < 1024:
+            used = np.bincount(shifted := values - low if low else values) > 0
+            distinct, inverse = low + np.flatnonzero(used), (used.cumsum() - 1).take(shifted)
+        else:
+            distinct, inverse = np.unique(values, return_inverse=True)
+        return [str(n) if words is None else words[n].strip() for n in distinct.tolist()], inverse
+
+    def _meanings(self, role: str, column: Column, labels: Labels) -> NDArray:
+        texts, inverse = self._distinct(role, column)
+        found = labels.of_distinct(texts).take(inverse)
+        if column.blank is None:
+            return found
+        filled = np.full(len(column.blank), NONE)
+        filled[~column.blank] = found
+        return filled
+
+    def _name_views(self, stored: Sequence[str] | None) -> None:
+        seen = {text.casefold() for text in self._seen["view"]}
+        if all(text.isdecimal() for text in seen):
+            count = max([2, *(int(text) + 1 for text in seen)])
+            self.views = view_names(len(self.options.views or stored or ()) or count, self, stored)
+        else:
+            usual = (views for views in (NOVA_VIEWS, WIRE_VIEWS) if seen <= set(views))
+            self.views = tuple(self.options.views or stored or next(usual, sorted(seen)))
+        self._views = Labels.numbered(self.views)
+        if len(self.views) > MAX_VIEWS or (self._views.of_distinct(list(seen)) < 0).any():
+            raise self.file.error(
+                f"has the views {_some(seen)}, but expected {_some(self.views)}, at most "
+                f"{MAX_VIEWS}; name them with --views"
+            )
+
+    def _name_classes(self, stored: Sequence[str] | None) -> None:
+        seen = {text.casefold() for text in self._seen["label"]} - {str(NONE), ""}
+        if stored or not (seen or "label" in self._names):
+            labels = Labels.numbered(stored or ())
+        elif seen <= set(NOVA_CLASSES):
+            labels = Labels.numbered(NOVA_CLASSES)
+        else:
+            # Numbers could be NOvA's codes or class numbers, so they are only named as themselves.
+            names = sorted(seen, key=lambda text: (float(text) if _is_number(text) else 0, text))
+            labels = Labels(names, {str(NONE): NONE} | {text: n for n, text in enumerate(names)})
+        self._labels = labels.chosen(self.options.classes)
+        self.classes = self._labels.classes
+        unknown = [text for text in seen if self._labels.of_distinct([text])[0] < NONE]
+        if unknown or len(self.classes) > MAX_CLASSES:
+            raise self.file.error(
+                f"has the labels {_some(unknown or seen)}, which do not fit its classes, of which "
+                f"there may be {MAX_CLASSES}; name them with --classes"
+            )
+
+
+def _some(texts: Any) -> str:
+    return ", ".join(sorted(texts)[:12]) + (", ..." if len(texts) > 12 else "")
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,65 @@
+"""Which of a table's columns is which, by name and never by position."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from pyg_hep.io.input_file import InputFile
+from pyg_hep.schema import IDENTIFIERS
+
+__all__ = ["CELL_ROLES", "HIT_ROLES", "PARTICLE_ROLES", "TRUTH_ROLES", "match_columns"]
+
+HIT_ROLES, TRUTH_ROLES = ("view", "plane", "cell", "value"), ("label", "prong")
+CELL_ROLES, PARTICLE_ROLES = ("energy", "x", "y", "z"), ("momentum", "theta", "phi")
+_LAYOUTS = {HIT_ROLES: TRUTH_ROLES, CELL_ROLES: PARTICLE_ROLES}
+_OTHER_NAMES = {
+    "event": ("event_id", "eventid", "event_number"),
+    "plane": ("time", "tick"),
+    "cell": ("wire",),
+    "value": ("charge", "adc", "integral"),
+    "label": ("class",),
+    "energy": ("e",),
+}
+
+
+def match_columns(
+    names: Sequence[str], mapping: Mapping[str, str], file: InputFile
+) -> dict[str, str]:
+    """The table's name for each role of a multi-view table, or of a table of cells."""
+    offer = f"its columns are {', '.join(name or '(no name)' for name in names[:40])}"
+    given = {_plain(role): _plain(name) for role, name in mapping.items()}
+    roles = ["event", *(role for pair in _LAYOUTS.items() for own in pair for role in own)]
+    roles += IDENTIFIERS
+    for role, name in given.items():
+        if role not in roles:
+            raise file.error(f"columns: there is no role {role}; the roles are {', '.join(roles)}")
+        if name not in map(_plain, names):
+            raise file.error(f"has no column {name} for {role}; {offer}")
+
+    free = [name for name in names if _plain(name) not in given.values()]
+    found = {
+        role: [name for name in names if _plain(name) == given[role]]
+        if role in given
+        else [name for name in free if _plain(name) in (role, *_OTHER_NAMES.get(role, ()))]
+        for role in roles
+    }
+    if not found["event"]:
+        found["event"], found["evt"] = found["evt"], []
+    needed = max(_LAYOUTS, key=lambda own: sum(bool(found[r]) + 4 * (r in given) for r in own))
+    if missing := [role for role in ("event", *needed) if not found[role]]:
+        raise file.error(
+            f"has no column for {', '.join(missing)}; {offer}. Expected event with "
+            f"{', '.join(HIT_ROLES)} or with {', '.join(CELL_ROLES)}; "
+            f"name yours as in --columns {missing[0]}=NAME"
+        )
+    used = [role for role in ("event", *needed, *_LAYOUTS[needed], *IDENTIFIERS) if found[role]]
+    for role in used:
+        if len(found[role]) > 1:
+            raise file.error(
+                f"{' and '.join(found[role])} could each be the {role}; "
+                f"choose with --columns {role}=NAME"
+            )
+    return {role: found[role][0] for role in used}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())

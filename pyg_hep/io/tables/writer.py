@@ -1,0 +1,84 @@
+"""Writes events as a table with a row a hit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from pyg_hep.geometry import Geometry, PixelMap
+from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.showers import write_geometry
+from pyg_hep.io.tables.arrow_files import METADATA_KEY, TableDescription
+from pyg_hep.io.tables.roles import PARTICLE_ROLES
+from pyg_hep.schema import IDENTIFIERS, NONE
+
+__all__ = ["TableWriter"]
+
+
+class TableWriter:
+    """Views and classes are written by name. Parquet also stores their order, and the geometry."""
+
+    def __init__(
+        self,
+        path: Path,
+        parquet: bool,
+        geometry: Geometry,
+        views: Sequence[str],
+        classes: Sequence[str],
+    ) -> None:
+        self._path, self._parquet, self._writer = path, parquet, None
+        self._description = (
+            TableDescription(map=geometry, views=tuple(views), classes=tuple(classes))
+            if isinstance(geometry, PixelMap)
+            else TableDescription(grid=write_geometry(geometry))
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._writer is not None:
+            self._writer.close()
+
+    def write(self, columns: HitColumns) -> None:
+        """Add events. One with no hit gets a row whose hit columns are blank."""
+        import pyarrow
+
+        event = np.repeat(np.arange(len(columns.sizes)), np.maximum(columns.sizes, 1))
+        names = [name for name in (*IDENTIFIERS, *PARTICLE_ROLES) if name in columns.events]
+        table = {"event": columns.events["event_id"][event]}
+        table |= {name: columns.events[name][event] for name in names}
+        hits, blank = self._hit_columns(columns), columns.sizes[event] == 0
+        if blank.any():
+            hits = hits.take(pyarrow.array(np.cumsum(~blank) - 1, mask=blank))
+        rows = pyarrow.table(table | dict(zip(hits.column_names, hits.columns, strict=True)))
+        self._writer = self._writer or self._open(rows.schema)
+        self._writer.write_table(rows)
+
+    def _hit_columns(self, columns: HitColumns) -> Any:
+        import pyarrow
+
+        hits, (along, across, *depth) = columns.hits, columns.hits["pos"].T
+        if depth:
+            return pyarrow.table(
+                {"x": along, "y": across, "z": depth[0], "energy": hits["x"][:, 0]}
+            )
+
+        def named(number: Any, names: Any) -> Any:
+            indices = pyarrow.array(number.astype(np.int8), mask=number == NONE)
+            return pyarrow.DictionaryArray.from_arrays(indices, pyarrow.array(names, "string"))
+
+        table = {"view": named(hits["view"], self._description.views)}
+        table |= {"plane": along, "cell": across, "value": hits["x"][:, 0]}
+        if "y" in hits:
+            table["label"] = named(hits["y"], self._description.classes)
+        return pyarrow.table(table | ({"prong": hits["prong"]} if "prong" in hits else {}))
+
+    def _open(self, schema: Any) -> Any:
+        from pyarrow import csv, parquet
+
+        if not self._parquet:
+            return csv.CSVWriter(self._path, schema)
+        schema = schema.with_metadata({METADATA_KEY: self._description.model_dump_json()})
+        return parquet.ParquetWriter(self._path, schema, write_page_checksum=True)

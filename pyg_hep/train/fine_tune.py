@@ -1,0 +1,37 @@
+"""Starts a run from another model's weights."""
+
+import torch
+
+from pyg_hep.errors import InputError
+from pyg_hep.models import Model, Segmenter
+from pyg_hep.train.config import RunConfig
+
+__all__ = ["copy_weights", "with_design_of"]
+
+
+def with_design_of(run: RunConfig, source: Model) -> RunConfig:
+    """The config, with the design that the weights belong to."""
+    kind = "segmenter" if isinstance(source, Segmenter) else "generator"
+    if getattr(run, kind) is None:
+        raise InputError(f"{run.training.init}: is a {kind}, but the config is not for one")
+    return run.model_copy(update={kind: source.config})
+
+
+@torch.no_grad()
+def copy_weights(source: Model, model: Model) -> None:
+    """Copy every parameter that has the same name and shape. Classes are matched by name.
+
+    The rest, which belongs to new classes, views or cells, stays as it was drawn.
+    """
+    old, new = dict(source.named_parameters()), dict(model.named_parameters())
+    if isinstance(source, Segmenter) and isinstance(model, Segmenter):
+        for name, fresh in model.head.output.named_parameters("head.output"):
+            rows, known = fresh.clone(), old[name]
+            rows[len(model.classes) :] = known[len(source.classes) :]
+            for number, own in enumerate(model.classes):
+                if own in source.classes:
+                    rows[number] = known[source.classes.index(own)]
+            old[name] = rows  # type: ignore[assignment]
+    for name, parameter in new.items():
+        if name in old and old[name].shape == parameter.shape:
+            parameter.copy_(old[name])

@@ -1,0 +1,156 @@
+"""The files of a run."""
+
+import csv
+import json
+import platform
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from pyg_hep import __version__
+from pyg_hep.data import EventDataset
+from pyg_hep.errors import InputError
+from pyg_hep.io.outputs import SCRATCH_PREFIX, PathLike, atomic_file, real_path, require_writable
+from pyg_hep.pretrained import CHECKPOINT_FILE, MODEL_FILE, save_model
+from pyg_hep.train.checkpoint import Checkpoint
+from pyg_hep.train.config import RunConfig, load_config
+from pyg_hep.train.monitor import History
+
+__all__ = ["RunFolder", "describe_data", "first_difference", "last_metrics"]
+
+FORMAT_VERSION = 1
+_CONFIG, _RECORD, _METRICS, _CURVES = "config.yaml", "run.json", "metrics.csv", "curves.png"
+_FILES = _CONFIG, _RECORD, _METRICS, _CURVES, CHECKPOINT_FILE, MODEL_FILE
+_LIBRARIES = "torch", "torch_geometric", "lightning", "numpy", "numba", "h5py"
+# These change no weight, so they may differ when a run goes on.
+_FREE_SETTINGS = {
+    "training": {"checkpoint_seconds", "loggers", "device"},
+    "sweep": True,
+    "data": True,
+}
+
+
+class RunFolder:
+    """A run is finished once its model exists. Its config is the first file to appear."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.name, self.path = path, real_path(path)
+        self.checkpoint, self.model = self.path / CHECKPOINT_FILE, self.path / MODEL_FILE
+
+    def require_unused(self) -> None:
+        """Refuse a folder that holds any part of a run."""
+        for name in _FILES:
+            if (self.path / name).exists():
+                advice = "" if self.model.exists() else ", or go on with --resume"
+                raise InputError(
+                    f"{self.name}: already holds {name}; choose another folder{advice}"
+                )
+        require_writable([f"{self.name}/{name}" for name in _FILES])
+
+    def stored_config(self) -> RunConfig | None:
+        """The config of the run that is here, if there is one."""
+        return load_config(self.path / _CONFIG) if (self.path / _CONFIG).exists() else None
+
+    def require_same_run(self, config: RunConfig, dataset: EventDataset) -> None:
+        """Refuse to go on with other settings or other data."""
+        before, now = (
+            run.model_dump(mode="json", exclude=_FREE_SETTINGS)  # type: ignore[arg-type]
+            for run in (load_config(self.path / _CONFIG), config)
+        )
+        if (self.path / _RECORD).exists():
+            before["data"], now["data"] = self._record().get("data"), describe_data(dataset)
+        if difference := first_difference(before, now):
+            raise InputError(f"{self.name}: its run {difference}; choose another folder")
+
+    def begin(self, config: RunConfig, dataset: EventDataset, device: str) -> None:
+        """Write what describes the run, unless it is there, and clear what a kill left."""
+        if not (self.path / _CONFIG).exists():
+            config.save(self.path / _CONFIG)
+        for scratch in self.path.glob(f"{SCRATCH_PREFIX}*"):
+            shutil.rmtree(scratch, ignore_errors=True)
+        if not (self.path / _RECORD).exists():
+            versions = {"pyg_hep": __version__, "python": platform.python_version()}
+            record = {
+                "format_version": FORMAT_VERSION,
+                "seed": config.training.seed,
+                "device": device,
+                "versions": versions | {name: version(name) for name in _LIBRARIES},
+                "files": [str(path) for path in dataset.paths],
+                "data": describe_data(dataset),
+            }
+            with atomic_file(self.path / _RECORD) as scratch:
+                scratch.write_text(json.dumps(record, indent=2) + "\n")
+
+    def write_history(self, history: History, draw: bool) -> None:
+        """The table of validations and, if asked, the figure."""
+        if history.rows:
+            with (
+                atomic_file(self.path / _METRICS) as scratch,
+                scratch.open("w", newline="") as file,
+            ):
+                writer = csv.DictWriter(file, history.rows[0])
+                writer.writeheader()
+                writer.writerows(history.rows)
+        if draw and history.losses:
+            from pyg_hep import plot  # matplotlib is slow to import
+
+            events, total, steps = np.array(history.losses).T
+            figure = plot.plot_curves(events, total / steps, history.rows)
+            plot.save_figure(figure, self.path / _CURVES)
+
+    def finish(self, state: Checkpoint) -> None:
+        """The model comes last, so a folder that has one has everything."""
+        self.write_history(state.history, draw=True)
+        save_model(state.model, self.model)
+        self.checkpoint.unlink(missing_ok=True)
+
+    def _record(self) -> dict[str, Any]:
+        try:
+            record = json.loads((self.path / _RECORD).read_bytes())
+            found = record["format_version"]
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{self.path / _RECORD}: is damaged") from None
+        if found != FORMAT_VERSION:
+            raise InputError(f"{self.name}: has format version {found}; upgrade pyg_hep")
+        return record
+
+
+def describe_data(dataset: EventDataset) -> dict[str, Any]:
+    """What tells data sets apart, wherever their files have been moved."""
+    sizes = dataset.sizes.astype("<i8")
+    return {
+        "events": len(sizes),
+        "hits": int(sizes.sum()),
+        "checksum_of_sizes": zlib.crc32(sizes.tobytes()),
+        "geometry": str(dataset.geometry),
+        "views": list(dataset.views),
+        "classes": list(dataset.classes),
+    }
+
+
+def first_difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    """The first nested key whose values differ, in words."""
+    old, new = dict(_flattened(before)), dict(_flattened(now))
+    for key in old | new:
+        if old.get(key) != new.get(key):
+            return f"has {key} = {old.get(key)}, but this call has {new.get(key)}"
+    return None
+
+
+def last_metrics(folder: PathLike) -> dict[str, float | None]:
+    """The last row of a run's `metrics.csv`."""
+    with (real_path(folder) / _METRICS).open() as file:
+        *_, last = csv.DictReader(file)
+    return {name: float(text) if text else None for name, text in last.items()}
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,269 @@
+"""The search for hyperparameters, on Optuna."""
+
+import copy
+import csv
+import shutil
+from collections.abc import Mapping
+from concurrent.futures import wait
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyg_hep.data import EventDataset, Source
+from pyg_hep.errors import InputError, require_extra
+from pyg_hep.io.outputs import PathLike, atomic_file, real_path, require_writable
+from pyg_hep.progress import progress_bar
+from pyg_hep.train.config import Range, RunConfig, SweepConfig, load_config
+from pyg_hep.train.folder import describe_data, first_difference, last_metrics
+from pyg_hep.train.run import open_training_data, train_model
+from pyg_hep.train.task import Diverged
+from pyg_hep.workers import threads_for, worker_pool
+
+__all__ = ["sweep"]
+
+FORMAT_VERSION = 1
+_JOURNAL, _BEST, _TABLE, _FIGURE = "study.log", "best.yaml", "trials.csv", "trials.png"
+_NEIGHBORS, _WIDTHS = [4, 8, 12, 16], [32, 64, 128]
+# The paper varies neighbours, stages, width and the learning rate. These are each design's own.
+_SPACES: dict[str, dict[str, list[int]]] = {
+    "hybrid": {"neighbors": [9, 12, 16], "pair_blocks": [1, 2, 3, 4], "voxel_width": [48, 96, 144]},
+    "unet": {"neighbors": _NEIGHBORS, "stages": [1, 2, 3], "width": _WIDTHS},
+    "gat": {"neighbors": _NEIGHBORS, "layers": [2, 4, 8], "width": _WIDTHS},
+    "cell_by_cell": {"width": [64, 128, 192], "summed_channels": [12, 24, 48]},
+    "layered": {"blocks": [2, 4, 6], "width": _WIDTHS},
+    "point_cloud": {"blocks": [2, 4, 8], "width": _WIDTHS},
+    "caloscore": {"blocks": [1, 2, 3]},
+}
+_RATE_FACTOR = 4
+
+Space = Mapping[str, Range | list[Any]]
+
+
+@dataclass(frozen=True)
+class _Search:
+    """What each worker needs."""
+
+    config: RunConfig
+    space: Space
+    dataset: EventDataset
+    folder: Path
+    trials: int
+
+    def study(self) -> Any:
+        """A journal file suits many writers, even on a network file system."""
+        import optuna
+        from optuna.storages import journal
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        path = str(self.folder / _JOURNAL)
+        storage = journal.JournalStorage(
+            journal.JournalFileBackend(path, journal.JournalFileOpenLock(path))
+        )
+        direction = "minimize" if self.config.segmenter is None else "maximize"
+        return optuna.create_study(
+            storage=storage, study_name="sweep", direction=direction, load_if_exists=True
+        )
+
+    def work(self, most: int) -> None:
+        """Run up to `most` trials, while the study lacks any."""
+        import optuna
+
+        study = self.study()
+        for _ in range(most):
+            if len(_finished(study)) >= self.trials:
+                return
+            study.sampler = optuna.samplers.RandomSampler()
+            trial = study.ask()
+            # Seeded by the trial's number, so neither other workers nor a restart repeat it.
+            seed = np.random.SeedSequence([self.config.training.seed, trial.number]).generate_state(
+                1
+            )
+            study.sampler = optuna.samplers.TPESampler(seed=int(seed[0]), multivariate=False)
+            values = {key: _suggest(trial, key, options) for key, options in self.space.items()}
+            folder = self.folder / "trials" / str(trial.number)
+            try:
+                train_model(_with(self.config, values), self.dataset, folder, progress=False)
+            except Diverged:
+                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+                shutil.rmtree(folder)
+            else:
+                study.tell(trial, _score(last_metrics(folder), self))
+
+
+def sweep(
+    config: PathLike | RunConfig,
+    data: Source,
+    out: PathLike,
+    *,
+    trials: int | None = None,
+    share: float | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    workers: int = 1,
+    device: str | None = None,
+    progress: bool = True,
+) -> RunConfig:
+    """Train many short runs on a share of the data, and write the best one's config.
+
+    The same call goes on with an earlier search in `out`, or joins one that is running.
+
+    Args:
+        config: As for `train_model`. Its `sweep` section may say what to vary.
+        data: Files, as for `open_dataset`, or an open data set.
+        out: The folder for `best.yaml`, `trials.csv`, `trials.png` and each trial's run.
+        trials: How many the search should have in all. The default is 20.
+        share: The share of the events that every trial uses. The default is 0.1.
+        minutes: The time of each trial.
+        epochs: Or its passes over its share. The default is the config's budget.
+        seed: Decides the share, the suggestions and each run.
+        workers: Trials at a time.
+        device: `cpu`, `cuda` or `cuda:N`. By default workers take the GPUs in turn.
+        progress: Show a progress bar.
+
+    Returns:
+        What `best.yaml` holds: `config`, with the best values and its own budget.
+    """
+    require_extra("sweep", "a sweep", "optuna")
+    whole = config if isinstance(config, RunConfig) else load_config(config)
+    given = {name: v for name, v in (("trials", trials), ("share", share)) if v is not None}
+    plan = SweepConfig.read((whole.sweep or SweepConfig()).model_dump() | given, "sweep")
+    short = whole.overridden(minutes=minutes, epochs=epochs, seed=seed, device=device)
+    short = short.with_training(processes=1, nodes=1, validation_share=plan.validation_share)
+    if workers < 1:
+        raise InputError(f"expected at least 1 worker, got {workers}")
+    space, dataset = _checked_space(whole, plan), open_training_data(data, whole)
+    order = np.random.default_rng(short.training.seed).permutation(len(dataset))
+    part = dataset[np.sort(order[: max(round(plan.share * len(dataset)), 2)])]
+    search = _Search(short, space, part, real_path(out), plan.trials)
+    study = _open_study(search, out, dataset)
+    _run_trials(search, study, workers, progress)
+
+    scored = [trial for trial in _finished(study) if trial.value is not None]
+    if not scored:
+        raise InputError(f"{out}: every trial's loss became NaN; search lower learning rates")
+    best = _with(whole, _values(study.best_trial, space))
+    best = best.model_copy(update={"sweep": None, "data": dataset.options})
+    _write_results(search, study, best)
+    return best
+
+
+def _checked_space(config: RunConfig, plan: SweepConfig) -> Space:
+    """The config's space or the default one, with every value tried on the config first."""
+    space = dict(plan.space)
+    if not space:
+        kind = "segmenter" if config.segmenter else "generator"
+        design = next(name for name in _SPACES if getattr(getattr(config, kind), name, None))
+        if config.training.init is None:
+            space = {f"{kind}.{design}.{key}": list(own) for key, own in _SPACES[design].items()}
+        for name in "learning_rate", *["muon_rate"] * (config.training.optimizer == "muon"):
+            rate = getattr(config.training, name)
+            space[f"training.{name}"] = Range(low=rate / _RATE_FACTOR, high=rate * _RATE_FACTOR)
+    for key, options in space.items():
+        for value in (options.low, options.high) if isinstance(options, Range) else options:
+            _with(config, {key: value})
+    return space
+
+
+def _with(config: RunConfig, values: Mapping[str, Any]) -> RunConfig:
+    plain = config.model_dump(exclude_none=True)
+    for key, value in values.items():
+        *parents, name = key.split(".")
+        section = plain
+        for parent in parents:
+            if not isinstance(section := section.get(parent, 0), dict):
+                raise InputError(f"sweep.space: {key}: the config has no section {parent}")
+        section[name] = copy.deepcopy(value)
+    return RunConfig.read(plain, "sweep.space")
+
+
+def _suggest(trial: Any, key: str, options: Range | list[Any]) -> Any:
+    if not isinstance(options, Range):
+        return options[
+            [*map(str, options)].index(trial.suggest_categorical(key, [*map(str, options)]))
+        ]
+    whole = isinstance(options.low, int) and isinstance(options.high, int)
+    suggest = trial.suggest_int if whole else trial.suggest_float
+    return suggest(key, options.low, options.high, log=options.log)
+
+
+def _values(trial: Any, space: Space) -> dict[str, Any]:
+    import optuna
+
+    return {k: _suggest(optuna.trial.FixedTrial(trial.params), k, own) for k, own in space.items()}
+
+
+def _score(metrics: Mapping[str, float | None], search: _Search) -> float:
+    """The mean of AUC and segmentation accuracy, or a generator's held-out loss."""
+    segments = search.config.segmenter is not None
+    names = ("ovr_auc", "segmentation_accuracy") if segments else ("totals_loss", "cells_loss")
+    scores = [score for name in names if (score := metrics[name]) is not None]
+    if not scores:
+        raise InputError(f"{search.dataset.name}: too few events are held out; raise --share")
+    return float(np.mean(scores) if segments else np.sum(scores))
+
+
+def _finished(study: Any) -> list[Any]:
+    """A trial that was killed stays unfinished, and is not counted."""
+    return [trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished()]
+
+
+def _open_study(search: _Search, out: PathLike, dataset: EventDataset) -> Any:
+    names = _JOURNAL, _BEST, _TABLE, _FIGURE
+    require_writable([Path(out, name) for name in names], dataset.inputs)
+    if not (search.folder / _JOURNAL).exists():
+        for name in *names, "trials":
+            if (search.folder / name).exists():
+                raise InputError(f"{out}: already holds {name}, but no search to go on with")
+    search.folder.mkdir(parents=True, exist_ok=True)
+    study = search.study()
+    free = {"training": {"device", "loggers"}, "sweep": True, "data": True}
+    now = search.config.model_dump(mode="json", exclude=free)  # type: ignore[arg-type]
+    now |= {"format_version": FORMAT_VERSION, "data": describe_data(search.dataset)}
+    now["space"] = {key: str(options) for key, options in search.space.items()}
+    if _finished(study) and (difference := first_difference(study.user_attrs["search"], now)):
+        raise InputError(f"{out}: its search {difference}; choose another folder")
+    study.set_user_attr("search", now)
+    return study
+
+
+def _run_trials(search: _Search, study: Any, workers: int, progress: bool) -> None:
+    import torch
+
+    done = len(_finished(study))
+    left = max(search.trials - done, 0)
+    with progress_bar(progress, "searching", search.trials, unit=" trials", initial=done) as bar:
+        if (workers := min(workers, left)) <= 1:
+            for _ in range(left):
+                search.work(1)
+                bar.update(len(_finished(study)) - bar.n)
+            return
+        gpus = 0 if search.config.training.device else torch.cuda.device_count()
+        with worker_pool(workers, threads_for(workers)) as pool:
+            running = set()
+            for number in range(workers):
+                own = search.config.overridden(device=f"cuda:{number % gpus}" if gpus else None)
+                share = len(range(number, left, workers))
+                running.add(pool.submit(replace(search, config=own).work, share))
+            while running:
+                ended, running = wait(running, timeout=1)
+                for worker in ended:
+                    worker.result()
+                bar.update(len(_finished(study)) - bar.n)
+
+
+def _write_results(search: _Search, study: Any, best: RunConfig) -> None:
+    from pyg_hep import plot  # matplotlib is slow to import
+
+    rows = [
+        {"trial": trial.number, "score": trial.value, **_values(trial, search.space)}
+        for trial in _finished(study)
+    ]
+    best.save(search.folder / _BEST)
+    with atomic_file(search.folder / _TABLE) as scratch, scratch.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    plot.save_figure(plot.plot_trials(rows, study.best_trial.number), search.folder / _FIGURE)

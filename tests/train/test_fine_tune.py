@@ -1,0 +1,42 @@
+import pytest
+from torch.testing import assert_close
+
+import pyg_hep
+from benchmarks import layouts
+from pyg_hep import InputError
+from pyg_hep.train import load_config
+from tests.io.toys import random_hits
+from tests.train.runs import config_and_data, history
+
+STILL = {"steps": 1, "fine_tune_rate": 1e-9}
+
+
+def test_known_classes_keep_their_logits_whatever_their_order(tmp_path):
+    config, data = config_and_data("hpst", tmp_path, **STILL)
+    classes = {"hadron": ["proton", "pion"], "photon": "photon", "muon": "muon"}
+    events, source = pyg_hep.open_dataset(data, classes=classes), pyg_hep.load_model("nova-hpst")
+    model = pyg_hep.train_model(config, events, tmp_path / "run", init="nova-hpst")
+    (logits, prongs), (old_logits, old_prongs) = model(events[0]), source(events[0])
+    assert model.classes == tuple(classes)
+    assert_close([logits[:, 1:], prongs], [old_logits[:, [4, 1]], old_prongs], atol=1e-3, rtol=0)
+    assert load_config(tmp_path / "run" / "config.yaml").segmenter == source.config
+
+
+def test_other_views_keep_the_weights_that_fit(tmp_path):
+    config, _ = config_and_data("hpst", tmp_path, **STILL)
+    data = layouts.hit_table(random_hits(0, 3), ("u", "v", "y"))
+    model = pyg_hep.train_model(config, data, tmp_path / "run", init="nova-hpst")
+    old = pyg_hep.load_model("nova-hpst").backbone
+    assert_close(model.backbone.decoder.state_dict(), old.decoder.state_dict())
+    assert len(model.backbone.features.view) == 3
+
+
+@pytest.mark.parametrize(("name", "init"), [("showers", "epic-showers"), ("fpcd", "epic-fpcd")])
+def test_a_generator_starts_ahead(tmp_path, name, init):
+    config, data = config_and_data(name, tmp_path, steps=2)
+    for start in None, init:
+        pyg_hep.train_model(config, data, tmp_path / str(start), init=start)
+    fresh, tuned = (history(tmp_path / folder)[-1] for folder in ("None", init))
+    assert all(float(tuned[key]) < float(fresh[key]) for key in ("cells_loss", "totals_loss"))
+    with pytest.raises(InputError, match="nova-hpst: is a segmenter, but the config is not"):
+        pyg_hep.train_model(config, data, tmp_path / "other", init="nova-hpst")

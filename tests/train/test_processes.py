@@ -1,0 +1,121 @@
+import signal
+import socket
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pyg_hep
+from pyg_hep import InputError
+from pyg_hep.data import ShuffledBatches
+from pyg_hep.train import TrainingConfig, run
+from pyg_hep.train.processes import launched_cluster
+from pyg_hep.train.segmentation import SegmentationTask
+from pyg_hep.train.task import Task
+from tests.helpers import python, sample_columns, write
+from tests.train.runs import config_and_data, history
+from tests.train.test_resume import signal_at
+
+
+@pytest.mark.parametrize("batch_events", [None, 7])
+@pytest.mark.parametrize(("count", "processes"), [(400, 3), (5, 4), (41, 2)])
+def test_processes_share_each_pass_evenly(count, processes, batch_events):
+    events = pyg_hep.open_dataset(pyg_hep.sample_path("nova"))
+    batches = ShuffledBatches(events, np.arange(count), 1, 900, batch_events, processes)
+    steps = list(zip(*(batches.one_pass(rank) for rank in range(processes)), strict=True))
+    seen = torch.cat([own.batch.event_id for step in steps for own in step])
+    assert sorted(seen.tolist()) == list(range(count))
+    assert [step[0].ends_pass for step in steps] == [False] * (len(steps) - 1) + [True]
+    for step in steps:
+        sizes = np.array(
+            [own.batch.num_graphs if batch_events else own.batch.num_nodes for own in step]
+        )
+        assert [own.weight for own in step] == pytest.approx(sizes / sizes.mean())
+        assert step[0].events == sum(own.batch.num_graphs for own in step)
+
+
+@pytest.mark.parametrize("name", ["hpst", pytest.param("gat", marks=pytest.mark.slow)])
+def test_two_processes_give_the_gradients_of_one_even_with_an_empty_view(
+    name, tmp_path, monkeypatch
+):
+    settings = {"steps": 1, "mirror": False, "batch_hits": 10**6, "validation_share": 0.4}
+    config, _ = config_and_data(name, tmp_path, **settings)
+    columns = sample_columns("nova", 9)
+    events = pyg_hep.open_dataset(write(tmp_path / "a.h5", columns))
+    training, held_out = run._split(events, config.training)
+    second = next(ShuffledBatches(events, training, 0, 10**6, None, 2).steps(1)).batch.event_id
+    event, pixel = columns["cvnmap_index"].T
+    kept = ~np.isin(event, second) | (pixel < 8000)
+    data = write(tmp_path / "b.h5", {key: rows[kept] for key, rows in columns.items()})
+    events = pyg_hep.open_dataset(data)
+    assert not len(
+        next(ShuffledBatches(events, training, 0, 10**6, None, 2).steps(1)).batch["yz"].x
+    )
+    gradients = []
+
+    def record(task, _optimizer):
+        gradients.append(
+            {n: p.grad.clone() for n, p in task.named_parameters() if p.grad is not None}
+        )
+
+    monkeypatch.setattr(Task, "on_before_optimizer_step", record)
+    for processes in 1, 2:
+        model = pyg_hep.train_model(config, data, tmp_path / str(processes), processes=processes)
+    assert_close(*gradients, atol=1e-6, rtol=1e-3)
+    assert max(gradient.abs().max() for gradient in gradients[0].values()) > 0.01
+    expected = SegmentationTask(model, config.training).scores([events.batch(held_out)])
+    (row,) = history(tmp_path / "2")
+    assert {key: float(row[key]) for key in expected} == pytest.approx(expected, abs=1e-4)
+    assert int(row["events"]) == len(training)
+
+
+@pytest.mark.slow
+def test_two_processes_stop_and_resume_together(tmp_path, monkeypatch):
+    config, data = config_and_data("showers", tmp_path, steps=8, processes=2)
+    expected = pyg_hep.train_model(config, data, tmp_path / "whole")
+    signal_at(monkeypatch, 4, number=signal.SIGTERM)
+    with pytest.raises(SystemExit):
+        pyg_hep.train_model(config, data, tmp_path / "run")
+    found = pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
+    assert_close(found.state_dict(), expected.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["torchrun", "srun"])
+def test_processes_that_a_launcher_started(tmp_path, launcher):
+    """srun is played by its environment, for two machines that are both this one."""
+    import os
+    from concurrent.futures import ThreadPoolExecutor
+
+    config, data = config_and_data("gat", tmp_path, steps=4)
+    expected = pyg_hep.train_model(config, data, tmp_path / "own", processes=2)
+    config.save(tmp_path / "c.yaml")
+    train = "-m", "pyg_hep", "train", tmp_path / "c.yaml", "--data", data, "--out", tmp_path / "run"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+
+    def task(rank):
+        own = {"PROCID": rank, "NODEID": rank, "LOCALID": 0, "NTASKS": 2, "STEP_NUM_TASKS": 2}
+        environment = {f"SLURM_{name}": str(value) for name, value in own.items()}
+        environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+        return python(*train, "--nodes", 2, "--threads", 1, env=os.environ | environment)
+
+    if launcher == "srun":
+        with ThreadPoolExecutor(2) as pool:
+            results = list(pool.map(task, range(2)))
+    else:
+        torchrun = "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-port", port
+        results = [python(*torchrun, *train, "--processes", 2, "--threads", 1)]
+    assert [result.returncode for result in results] == [0] * len(results), results
+    assert "".join(result.stdout for result in results).count("wrote") == 1
+    assert_close(pyg_hep.load_model(tmp_path / "run").state_dict(), expected.state_dict())
+
+
+def test_a_launcher_must_agree_with_the_config(monkeypatch):
+    with pytest.raises(InputError, match=r"expected 2 x 4 processes.* started 1"):
+        launched_cluster(TrainingConfig(nodes=2, processes=4))
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "3")
+    assert launched_cluster(TrainingConfig()) is None
+    with pytest.raises(InputError, match="started 3"):
+        launched_cluster(TrainingConfig(processes=2))

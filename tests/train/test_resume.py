@@ -1,0 +1,162 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pyg_hep
+from pyg_hep import InputError
+from pyg_hep.train import run, schedule
+from pyg_hep.train.checkpoint import Checkpoint
+from pyg_hep.train.muon import Muon
+from pyg_hep.train.segmentation import SegmentationTask
+from tests.helpers import GENERATORS, sample_columns, write
+from tests.train.runs import config_and_data, history
+
+
+def signal_at(monkeypatch, *steps, number=signal.SIGTERM):
+    """Signal this process during these optimiser steps. Returns each step's learning rate."""
+    rates, step = [], Muon.step
+
+    def signalling_step(self, closure):
+        rates.append(self.param_groups[1]["lr"])
+        if len(rates) in steps:
+            signal.raise_signal(number)
+        return step(self, closure)
+
+    monkeypatch.setattr(Muon, "step", signalling_step)
+    return rates
+
+
+def without_minutes(folder):
+    return [row | {"minutes": None} for row in history(folder)]
+
+
+@pytest.mark.parametrize("name", ["hpst", "gat", *GENERATORS])
+def test_a_run_that_is_stopped_and_resumed_ends_as_one_that_was_not(name, tmp_path, monkeypatch):
+    config, data = config_and_data(name, tmp_path, steps=10, max_shift=3, pile_up=0.3)
+    expected = pyg_hep.train_model(config, data, tmp_path / "whole")
+    handler, rates = signal.getsignal(signal.SIGTERM), signal_at(monkeypatch, 2, 6, 7)
+    for _ in range(3):
+        with pytest.raises(SystemExit, match="143"):
+            pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
+    for _ in range(2):  # the second finds it finished
+        found = pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
+        assert_close(found.state_dict(), expected.state_dict(), atol=0, rtol=0)
+    assert (len(rates), signal.getsignal(signal.SIGTERM)) == (10, handler)
+    assert without_minutes(tmp_path / "run") == without_minutes(tmp_path / "whole")
+
+
+def test_only_the_remaining_time_is_used(tmp_path, monkeypatch):
+    """On a clock that gains 2 seconds a step, and a day between the two calls."""
+    (config, data), days = config_and_data("gat", tmp_path), [0]
+    rates = signal_at(monkeypatch, 12, number=signal.SIGINT)
+    clock = SimpleNamespace(monotonic=lambda: 2.0 * len(rates) + 86400 * days[0])
+    for module in schedule, run:
+        monkeypatch.setattr(module, "time", clock)
+    with pytest.raises(KeyboardInterrupt):
+        pyg_hep.train_model(config, data, tmp_path / "run", minutes=1)
+    days[0] = 1
+    pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
+    assert len(rates) == 31  # the first step of each call is free
+    assert rates[8:] == sorted(rates[8:], reverse=True)
+
+
+def test_resuming_with_anything_else_is_refused(tmp_path, monkeypatch):
+    (config, data), out = config_and_data("gat", tmp_path, steps=5), tmp_path / "run"
+    signal_at(monkeypatch, 2)
+    with pytest.raises(SystemExit):
+        pyg_hep.train_model(config, data, out)
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    other = write(tmp_path / "b.h5", sample_columns("nova", 29))
+    for source, settings, cause in (
+        (data, {}, "already holds config.yaml.*--resume"),
+        (data, {"resume": True, "seed": 1}, "has training.seed = 0, but this call has 1"),
+        (other, {"resume": True}, "has data.events = 30, but this call has 29"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            pyg_hep.train_model(config, source, out, **settings)
+    with pytest.raises(InputError, match="its run is not finished"):
+        pyg_hep.load_model(out)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    (out / "checkpoint.safetensors").write_bytes(before[out / "checkpoint.safetensors"][:-9])
+    with pytest.raises(InputError, match=r"checkpoint\.safetensors: .*damaged"):
+        pyg_hep.train_model(config, data, out, resume=True)
+
+
+@pytest.mark.parametrize("spoil", [lambda loss: loss + torch.inf, lambda loss: (0 * loss).sqrt()])
+def test_a_nan_stops_the_run_with_its_last_good_checkpoint(tmp_path, monkeypatch, spoil):
+    config, data = config_and_data("gat", tmp_path, checkpoint_seconds=0)
+    rates, loss = signal_at(monkeypatch), SegmentationTask.loss
+    monkeypatch.setattr(
+        SegmentationTask, "loss", lambda *own: spoil(loss(*own)) if len(rates) == 4 else loss(*own)
+    )
+    with pytest.raises(InputError, match="the loss became NaN"):
+        pyg_hep.train_model(config, data, tmp_path / "run")
+    path = tmp_path / "run" / "checkpoint.safetensors"
+    assert Checkpoint.load(path).position.steps == 3
+    assert pyg_hep.load_model(path).segment(pyg_hep.open_dataset(data)[0])[0].isfinite().all()
+
+
+def test_the_folder_describes_the_run_and_loggers_get_its_scores(tmp_path):
+    config, data = config_and_data("gat", tmp_path, loggers=["CSVLogger"])
+    pyg_hep.train_model(config, data, out := tmp_path / "run", epochs=2, seed=5)
+    names = "config.yaml curves.png lightning_logs metrics.csv model.safetensors run.json"
+    assert sorted(os.listdir(out)) == names.split()
+    record = json.loads((out / "run.json").read_text())
+    assert (record["seed"], record["data"]["events"]) == (5, 30)
+    assert record["versions"]["numpy"] == np.__version__
+    logged = [row["ovr_auc"] for row in history(out / "lightning_logs/version_0") if row["ovr_auc"]]
+    assert logged == [row["ovr_auc"] for row in history(out)]
+    for name in "NoLogger", "pathlib.Path":
+        with pytest.raises(InputError, match=f"training.loggers: {name}: "):
+            pyg_hep.train_model(config.with_training(loggers=[name]), data, tmp_path / "other")
+    assert not (tmp_path / "other").exists()
+
+
+# It loads the package once, and forks a run for each line that it is given.
+FORKING = """
+import os, sys, torch, pyg_hep.train, pyg_hep.plot
+torch.set_num_threads(1)
+pyg_hep.train_model(*sys.argv[1:3], sys.argv[3] + "-whole", progress=False)
+for _ in sys.stdin:
+    if not (child := os.fork()):
+        print(os.getpid(), flush=True)
+        pyg_hep.train_model(*sys.argv[1:], resume=True, progress=False)
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hpst", "showers"])
+def test_twenty_kills_at_random_moments_change_no_weight(name, tmp_path):
+    config, data = config_and_data(name, tmp_path, steps=200, checkpoint_seconds=0, max_shift=3)
+    config.save(tmp_path / "c.yaml")
+    out, random, ends = tmp_path / "run", np.random.default_rng(0), []
+    command = sys.executable, "-c", FORKING, tmp_path / "c.yaml", data, out
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as server:
+        for kill in range(21):
+            print(file=server.stdin)
+            child = int(server.stdout.readline())
+            if kill < 20:
+                # The first few land in set-up. The others wait until the run is writing again.
+                seen = out.stat().st_mtime_ns if out.exists() else 0
+                while kill > 2 and (out.stat().st_mtime_ns if out.exists() else 0) == seen:
+                    time.sleep(0.002)
+                time.sleep(random.uniform(0, 0.12))
+                os.kill(child, signal.SIGKILL)
+            ends.append(int(server.stdout.readline()))
+            if kill == 19:
+                assert Checkpoint.load(out / "checkpoint.safetensors").position.steps > 0
+    assert ends == [-signal.SIGKILL] * 20 + [0]
+    found, expected = (pyg_hep.load_model(f"{out}{end}").state_dict() for end in ("", "-whole"))
+    assert_close(found, expected, atol=0, rtol=0)
+    assert not list(out.glob(".*"))
