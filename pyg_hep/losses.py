@@ -53,7 +53,13 @@ def slot_loss(logits: Tensor, prong: Tensor, batch: Tensor) -> Tensor:
 
 
 def embedding_loss(
-    embedding: Tensor, score: Tensor, prong: Tensor, batch: Tensor, radius: float, seeds: int = 32
+    embedding: Tensor,
+    score: Tensor,
+    prong: Tensor,
+    batch: Tensor,
+    radius: float,
+    seeds: int = 32,
+    lots: Tensor | None = None,
 ) -> Tensor:
     r"""Pull a prong's hits within `radius` of each other, and teach `score` to pick good seeds.
 
@@ -61,10 +67,11 @@ def embedding_loss(
     joins seed :math:`s` with the logit :math:`r^2 - |e_i - e_s|^2`, and pays the mean binary
     cross-entropy over the seeds. A seed's `score` is the logit of the intersection over union
     between the hits that join it and its true prong; a seed with no prong should score 0.
+    The seeds are random, or the hits with the lowest `lots`.
     """
     if not bool((prong != NONE).any()):
         return embedding[:0].sum() + score[:0].sum()
-    order = torch.randperm(len(batch), device=batch.device)
+    order = torch.randperm(len(batch), device=batch.device) if lots is None else lots.argsort()
     batch, by_event = batch[order].sort(stable=True)
     order = order[by_event]
     features = at_least_float32(torch.cat([embedding, score.unsqueeze(1)], dim=1))

@@ -63,7 +63,7 @@ def bad_files(folder):
     return {
         "missing.h5": "no such file",
         "cut.h5": "truncated",
-        "text.h5": "not an HDF5 file",
+        "text.h5": "it is not HDF5",
         "other.h5": "not a file of events",
         "short.h5": "unequal length",
         "pixel.h5": "outside the 2 x 100 x 80 map",

@@ -9,7 +9,7 @@ import pyg_hep
 from pyg_hep.cli import main
 from pyg_hep.export.generator import GivenSampling
 from pyg_hep.models.generation.showers import Particles
-from tests.helpers import ROOT, SHARED, needs_onnx, small_generator, snippets
+from tests.helpers import ROOT, SHARED, needs_onnx, separate_tracks, small_generator, snippets
 
 pytestmark = [needs_onnx, pytest.mark.slow]
 
@@ -58,6 +58,7 @@ def test_the_bundled_segmenter(tmp_path, monkeypatch):
     )
     assert_same_segmentation(session := session_of(tmp_path / "nova.onnx"), model, events[:1000])
     odd = [scattered(*sizes) for sizes in [(0, 0), (1, 0), (0, 1), (2, 3), (0, 300), (2500, 2500)]]
+    odd.append(separate_tracks(40))
     for threads in 1, 4:
         assert_same_segmentation(session_of(tmp_path / "nova.onnx", threads), model, odd)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(model.classes)
@@ -72,7 +73,8 @@ def test_the_bundled_segmenter(tmp_path, monkeypatch):
 def test_the_other_trained_segmenters(name, tmp_path):
     model = pyg_hep.load_model(ROOT / f"benchmarks/models/{name}.safetensors")
     session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
-    assert_same_segmentation(session, model, [scattered(*n) for n in [(0, 0), (1, 0), (130, 140)]])
+    events = [scattered(*sizes) for sizes in [(0, 0), (1, 0), (130, 140)]]
+    assert_same_segmentation(session, model, [*events, separate_tracks(20)])
 
 
 @pytest.mark.parametrize("name", ["epic-showers", "fpcd", "fpcd-paper"])

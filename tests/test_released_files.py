@@ -3,7 +3,10 @@
 `python -m tests.test_released_files tests/released/version_N` stores those of a new format.
 """
 
+import contextlib
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +15,12 @@ import torch
 from torch.testing import assert_close
 
 import pyg_hep
+from benchmarks import layouts
 from pyg_hep.models import Segmenter, SegmenterConfig
+from pyg_hep.train import RunConfig, last_metrics
 from tests.helpers import GENERATORS, SEGMENTERS, read, sample_columns, small_generator, write
+from tests.io.toys import RAGGED, needs_tables, random_hits, rows_of
+from tests.train.runs import signal_at
 
 FOLDERS = sorted(Path(__file__).parent.glob("released/version_*"))
 MODELS = sorted(path for folder in FOLDERS for path in folder.glob("*.safetensors"))
@@ -46,6 +53,56 @@ def test_predictions_and_showers_open_whole(folder):
         )
 
 
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_a_stopped_run_goes_on_to_the_weights_that_it_reached(folder, tmp_path):
+    shutil.copytree(folder / "run", out := tmp_path / "run")
+    model = pyg_hep.train_model(out / "config.yaml", folder / "converted.h5", out, resume=True)
+    expected = pyg_hep.load_model(folder / "finished").state_dict()
+    assert_close(model.state_dict(), expected, atol=1e-3, rtol=0)
+    assert last_metrics(out)["steps"] == last_metrics(folder / "finished")["steps"] == 3
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", ["converted.h5", pytest.param("hits.parquet", marks=needs_tables)])
+def test_converted_files_open_whole(folder, name):
+    events = pyg_hep.open_dataset(folder / name)
+    assert np.array_equal(rows_of(events), read(folder / "outputs.h5")["converted"])
+    assert (events.views, events.classes[-1], int(events[2].evt)) == (("u", "v", "y"), "other", 2)
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_a_cylinder_opens_without_its_xml(folder):
+    showers = pyg_hep.open_dataset(folder / "cylinder.h5")
+    assert showers.geometry == pyg_hep.load_model(folder / "cylinder.safetensors").grid
+    np.testing.assert_allclose(
+        torch.cat([showers[0]["cell"].pos, showers[0]["cell"].x.log()], 1).sort(0).values,
+        np.sort(read(folder / "outputs.h5")["cylinder"], axis=0),
+        atol=1e-4,
+    )
+
+
+def store_runs(folder):
+    """Returns a generator on a cylinder, and the hits of the converted files."""
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(folder):
+        numl = layouts.hdf5(Path(scratch, "a.h5"), layouts.numl(random_hits(0, 3, 4)))
+        pyg_hep.convert(numl, "converted.h5", "nova-sparse")
+        pyg_hep.convert(numl, "hits.parquet", "parquet")
+        design = {"gat": {"width": 4, "layers": 1}, "prong_channels": 2}
+        config = RunConfig(segmenter=design, training={"steps": 3})
+        pyg_hep.train_model(config, "converted.h5", "finished")
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SystemExit):
+            signal_at(patch, 2)
+            pyg_hep.train_model(config, "converted.h5", "run")
+        Path("finished/curves.png").unlink()
+        showers = layouts.hdf5(Path(scratch, "b.h5"), layouts.calo_challenge(RAGGED, 20))
+        showers = pyg_hep.open_dataset(
+            showers, binning=layouts.binning_xml(Path(scratch, "b"), RAGGED)
+        )
+        config = RunConfig(generator={"cell_by_cell": {"width": 4, "summed_channels": 2}})
+        model = pyg_hep.train_model(config, showers, Path(scratch, "run"), steps=3)
+        return model, rows_of(pyg_hep.open_dataset(numl))
+
+
 def store(folder):
     torch.manual_seed(0)
     folder.mkdir(parents=True)
@@ -58,12 +115,14 @@ def store(folder):
     for parameter in (p for model in models.values() for p in model.parameters()):
         parameter.data += 0.05 * torch.randn_like(parameter)
     models |= {name: small_generator(name) for name in GENERATORS}
+    models["cylinder"], converted = store_runs(folder)
     for name, model in models.items():
         pyg_hep.save_model(model, folder / f"{name}.safetensors")
-    for name in "fpcd", "caloscore":
+    for name in "fpcd", "caloscore", "cylinder":
         pyg_hep.generate(folder / f"{name}.h5", models[name], momentum=3, events=1, seed=1)
     scores = pyg_hep.evaluate(events, pyg_hep.predict(events, Path(folder, "predictions.h5")))
     found = {name: outputs(model, folder).numpy() for name, model in models.items()}
+    found["converted"] = converted
     write(folder / "outputs.h5", found | {"accuracy": [scores["segmentation_accuracy"]]})
 
 

@@ -1,7 +1,7 @@
 """Columns to `HeteroData`, and results back to the file's order."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Batch, HeteroData
 
 from pyg_hep.errors import InputError
-from pyg_hep.io.hits import HitColumns, pointers
+from pyg_hep.io.hits import HitColumns
 
 __all__ = ["in_file_order", "to_batch", "to_event", "with_hit_attributes"]
 
@@ -25,15 +25,14 @@ def to_event(columns: HitColumns, views: Sequence[str]) -> HeteroData:
 def to_batch(columns: HitColumns, views: Sequence[str]) -> Batch:
     """What `Batch.from_data_list` would give, without building an object for each event."""
     batch, events = Batch(_base_cls=HeteroData), len(columns.sizes)
-    _fill(batch, columns, views)
+    by_view = _fill(batch, columns, views)
     # `to_data_list` undoes a collation through these three private attributes.
     no_shift = torch.zeros(events, dtype=torch.long)
     batch._num_graphs = events
     batch._slice_dict = dict.fromkeys(columns.events, torch.arange(events + 1))
     batch._inc_dict = dict.fromkeys(columns.events, no_shift)
-    for view, rows in _view_rows(columns, views):
-        store, event = batch[view], columns.event[rows]
-        ptr = torch.from_numpy(pointers(np.bincount(event, minlength=events)))
+    for view, event in by_view.items():
+        store, ptr = batch[view], torch.from_numpy(np.searchsorted(event, np.arange(events + 1)))
         batch._slice_dict[view] = dict.fromkeys(store.keys(), ptr)
         batch._inc_dict[view] = dict.fromkeys(store.keys(), no_shift)
         store.batch, store.ptr = torch.from_numpy(event), ptr
@@ -68,17 +67,18 @@ def with_hit_attributes(data: HeteroData, views: Sequence[str], **attributes: Te
     return data
 
 
-def _view_rows(columns: HitColumns, views: Sequence[str]) -> Iterator[tuple[str, NDArray]]:
-    for number, view in enumerate(views):
-        yield view, np.flatnonzero(columns.hits["view"] == number)
-
-
-def _fill(data: HeteroData, columns: HitColumns, views: Sequence[str]) -> None:
+def _fill(data: HeteroData, columns: HitColumns, views: Sequence[str]) -> dict[str, NDArray]:
+    """Returns the event of each view's hits."""
     for name, column in columns.events.items():
-        data[name] = torch.tensor(column)
-    for view, rows in _view_rows(columns, views):
-        store = data[view]
+        data[name] = torch.from_numpy(column.copy())
+    by_view = {}
+    for number, view in enumerate(views):
+        store, rows = data[view], np.flatnonzero(columns.hits["view"] == number)
         for name, column in columns.hits.items():
             if name != "view":
-                store[name] = torch.from_numpy(column.take(rows, axis=0))
-        store.hit_id = torch.from_numpy(rows - columns.ptr[columns.event[rows]])
+                store[name] = torch.from_numpy(column.take(rows, axis=0, mode="clip"))
+        sizes = np.diff(np.searchsorted(rows, columns.ptr))
+        by_view[view] = np.repeat(np.arange(len(sizes)), sizes)
+        rows -= np.repeat(columns.ptr[:-1], sizes)
+        store.hit_id = torch.from_numpy(rows)
+    return by_view

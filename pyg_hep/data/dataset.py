@@ -38,8 +38,8 @@ class EventDataset(Dataset):
     def __init__(self, readers: Sequence[Reader], transform: Transform | None) -> None:
         super().__init__(transform=transform)
         self._readers, first = list(readers), readers[0]
-        self.fields = first.fields
-        """The attributes that events and hits have."""
+        self.optional = first.optional
+        """The attributes that not every file has, such as `y` and `prong`."""
         for reader in readers[1:]:
             if _contents(reader) != _contents(first) or reader.geometry != first.geometry:
                 raise reader.file.error(
@@ -92,6 +92,8 @@ class EventDataset(Dataset):
         selection, chosen = self.indices(), np.asarray(events).reshape(-1)
         if chosen.dtype == bool:
             chosen = np.arange(len(selection))[chosen]
+        if self._indices is None and chosen.size and 0 <= chosen.min() <= chosen.max() < len(self):
+            return self._read(chosen.astype(np.int64, casting="same_kind"))
         return self._read(np.array([selection[event] for event in chosen.tolist()], np.int64))
 
     def has_distinct_numbers(self) -> bool:
@@ -116,9 +118,14 @@ class EventDataset(Dataset):
         """The given events as one `Batch`, sliced from the columns at once."""
         return self.collate(self.columns(events))
 
+    def close(self) -> None:
+        """Release the files until they are next read."""
+        for reader in self._readers:
+            reader.file.close()
+
     def with_classes(self, classes: Sequence[str], owner: str) -> "EventDataset":
         """The same events, with `y` indexing the classes of `owner`, which must include ours."""
-        if "y" in self.fields and not set(self.classes) <= set(classes):
+        if "y" in self.optional and not set(self.classes) <= set(classes):
             raise InputError(
                 f"{self.name}: has the classes {', '.join(self.classes)}, but {owner} has "
                 f"{', '.join(classes)}; name the file's with --classes"
@@ -157,7 +164,7 @@ class EventDataset(Dataset):
         return grid.read_out(columns.event, cell, columns.hits["x"][:, 0])
 
     def _require_fields(self, purpose: str, *names: str) -> None:
-        if missing := [_MEANINGS[name] for name in names if name not in self.fields]:
+        if missing := [_MEANINGS[name] for name in names if name not in self.optional]:
             raise InputError(f"{self.name}: {purpose} needs {' and '.join(missing)}, but has none")
 
     def __getitems__(self, events: list[int]) -> list[HeteroData]:
@@ -169,15 +176,19 @@ class EventDataset(Dataset):
     def _read(self, events: NDArray) -> HitColumns:
         if events.size == 0:
             return self._read_span(0, 0, 0)
+        file = int(np.searchsorted(self._file_ptr, events[0], "right")) - 1
+        if events[-1] < self._file_ptr[file + 1] and (np.diff(events) == 1).all():
+            first = events[0] - self._file_ptr[file]
+            return self._read_span(file, first, first + events.size)
         wanted, inverse = np.unique(events, return_inverse=True)
         cuts = np.searchsorted(wanted, self._file_ptr)
         parts = []
-        for file in np.flatnonzero(np.diff(cuts)):
+        for file in np.flatnonzero(np.diff(cuts)).tolist():
             local = wanted[cuts[file] : cuts[file + 1]] - self._file_ptr[file]
             ptr = self._readers[file].ptr
             far = ptr[local[1:]] - ptr[local[:-1] + 1] > _GAP_HITS
             for run in np.split(local, np.flatnonzero(far) + 1):
-                parts.append(self._read_span(int(file), run[0], run[-1] + 1).take(run - run[0]))
+                parts.append(self._read_span(file, run[0], run[-1] + 1).take(run - run[0]))
         return HitColumns.concatenate(parts).take(inverse)
 
     def _read_span(self, file: int, first: int, last: int) -> HitColumns:
@@ -209,7 +220,7 @@ def cut_into_runs(sizes: NDArray, max_hits: int, max_events: int | None = None) 
 
 
 def _contents(reader: Reader) -> str:
-    extras = sorted(set(reader.fields) - {"event_id", "view", "pos", "x"})
+    extras = reader.optional
     views = f" ({', '.join(reader.views)})" if isinstance(reader.geometry, PixelMap) else ""
     found = ", ".join(_MEANINGS.get(name, name) for name in extras)
     return f"{reader.geometry}{views}, with {found or 'no truth'}"

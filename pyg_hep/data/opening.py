@@ -81,7 +81,7 @@ def _are_names(array: NDArray | Tensor) -> bool:
 def _ready(reader: Reader, one_of_many: bool) -> Reader:
     """A process may hold only so many files, and HDF5 would keep the user from writing to one."""
     reader = on_grid(reader)
-    _ = reader.fields
+    _ = reader.optional
     if one_of_many or isinstance(reader.file, HDF5File):
         reader.file.close()
     return reader

@@ -12,7 +12,7 @@ from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.options import ReadOptions
-from pyg_hep.io.showers import ShowerFile, ShowerWriter
+from pyg_hep.io.showers import ShowerFile, ShowerWriter, lit_voxels
 
 __all__ = ["CaloChallengeFile", "CaloChallengeWriter", "read_binning"]
 
@@ -52,9 +52,8 @@ class CaloChallengeFile(ShowerFile):
         return {**events, "momentum": momentum, **angles}, hits
 
     def _cells(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        lit = np.flatnonzero(rows != 0)
-        voxel = lit - lit // rows.shape[1] * rows.shape[1]
-        return rows.take(lit) / _MEV, self.geometry.voxel_centres().take(voxel, axis=0)
+        energy, pos = lit_voxels(rows, self.geometry.voxel_centres())
+        return energy / _MEV, pos
 
 
 class CaloChallengeWriter(ShowerWriter):

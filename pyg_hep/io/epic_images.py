@@ -7,7 +7,7 @@ from pyg_hep.geometry import EPIC, Grid
 from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.options import ReadOptions
-from pyg_hep.io.showers import ShowerFile, ShowerWriter
+from pyg_hep.io.showers import ShowerFile, ShowerWriter, lit_voxels
 
 __all__ = ["EpicImagesFile", "EpicImagesWriter"]
 
@@ -32,9 +32,11 @@ class EpicImagesFile(ShowerFile):
         self.open_table("truth_features" if "truth_features" in file.names() else "cluster")
 
     def _cells(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        (nx, ny, nz), lit = self.geometry.shape, np.flatnonzero(rows != 0)
-        z, x, y = np.unravel_index(lit % self.geometry.size, (nz, nx, ny))
-        return rows.take(lit), self.geometry.centres(np.column_stack([x, y, z]))
+        return lit_voxels(rows, self.file.hold("centres", self._centres))
+
+    def _centres(self) -> NDArray:
+        z, x, y = np.indices(np.roll(self.geometry.shape, 1).tolist()).reshape(3, -1)
+        return self.geometry.centres(np.column_stack([x, y, z]))
 
 
 class EpicImagesWriter(ShowerWriter):

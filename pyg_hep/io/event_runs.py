@@ -22,7 +22,9 @@ class EventRuns(NamedTuple):
 
     def rows_of(self, keys: NDArray) -> tuple[NDArray, NDArray]:
         """The first row and the number of rows of other events. An absent one has none."""
-        both = np.unique(np.concatenate([self.keys, keys]), axis=0, return_inverse=True)[1].ravel()
+        joined = np.concatenate([self.keys, keys])
+        order, both = np.lexsort(joined.T), np.zeros(len(joined), np.int64)
+        both[order[1:]] = np.diff(joined[order], axis=0).any(axis=1).cumsum()
         start, count = np.zeros((2, len(both)), np.int64)
         own, other = np.split(both, [len(self.keys)])
         start[own], count[own] = self.ptr[:-1], np.diff(self.ptr)

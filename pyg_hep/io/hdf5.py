@@ -28,6 +28,9 @@ class HDF5File(InputFile):
 
     def names(self, group: str = "/") -> list[str]:
         """The entries of a group. An absent group has none."""
+        return self.hold(("names", group), partial(self._list, group))
+
+    def _list(self, group: str) -> list[str]:
         root = self._root()
         try:
             found = root.get(group)

@@ -61,19 +61,13 @@ class Labels:
         """The classes of whole numbers, which are the column `name` from event `first` on."""
         low, high = int(label.min(initial=0)), int(label.max(initial=0))
         if high - low < 256:
-            found = self.of_distinct(range(low, high + 1))[label - low if low else label]
+            found = self.of_distinct(range(low, high + 1)).take(label - low if low else label)
         else:
             distinct, inverse = np.unique(label, return_inverse=True)
             found = self.of_distinct(distinct.tolist())[inverse]
-        self.require_known(found, label, reader, first, name)
-        return found
-
-    def require_known(
-        self, found: NDArray, label: NDArray, reader: Reader, first: int, name: str
-    ) -> None:
-        """Refuse a label that has no meaning."""
         cause = f"the {name} {{}}, which is none of its classes; name them with --classes"
         reader.refuse(found < NONE, first, cause, label)
+        return found
 
 
 NOVA_CODES = Labels(NOVA_CLASSES, {str(code): n for code, n in enumerate(_CLASS_OF_CODE)})

@@ -69,16 +69,15 @@ class NovaSparseFile(Reader):
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """The hits in the file's order."""
         rows, shape = (int(self.ptr[first]), int(self.ptr[last])), self._map
-        index = as_integers(self.file.read(_INDEX, *rows)[:, 1:], _INDEX, self.file)
+        index = as_integers(self.file.read(_INDEX, *rows).T[1:].copy(), _INDEX, self.file)
         outside = f"the pixel {{}}, outside the {shape} map"
-        if index.shape[1] == 1:
-            pixel = index[:, 0]
-            self.refuse((pixel < 0) | (pixel >= shape.size), first, outside, pixel)
-            hits = shape.hits_of_pixels(pixel)
+        if len(index) == 1:  # seen as unsigned, a negative number is too large
+            self.refuse(index[0].view(np.uint64) >= shape.size, first, outside, index[0])
+            hits = shape.hits_of_pixels(index[0])
         else:
-            for column, side in zip(index.T, shape, strict=True):
-                self.refuse((column < 0) | (column >= side), first, outside, index)
-            hits = shape.hits(*index.T)
+            for column, side in zip(index, shape, strict=True):
+                self.refuse(column.view(np.uint64) >= side, first, outside, index.T)
+            hits = shape.hits(*index)
         hits["x"] = self.file.floats(_VALUE, *rows)
         if _LABEL in self._truth:
             code = self.file.integers(_LABEL, *rows).reshape(-1)

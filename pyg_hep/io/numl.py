@@ -1,5 +1,7 @@
 """NuML files, which NuGraph reads: tables of hits, of energy deposits and of particles."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,17 +11,18 @@ from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.labels import Labels, view_names
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.reader import Reader
-from pyg_hep.schema import MAX_EVENT_HITS, NOISE_CLASS, NONE, NOVA_CLASSES, WIRE_VIEWS
+from pyg_hep.schema import MAX_EVENT_HITS, NONE, NOVA_CLASSES, WIRE_VIEWS
 
 __all__ = ["NumlFile"]
 
 _HITS, _DEPOSITS, _PARTICLES, _EVENTS = (f"{n}_table" for n in ("hit", "edep", "particle", "event"))
 _MAX_TRUTH_ROWS = 5_000_000
+# Numbers are looked up in a table, unless that would have more than this many slots for each.
+_DENSE_SLOTS = 64
 _ELECTROMAGNETIC = 11, 22
 # By particle code, without its sign. A hit with no deposit is given 0.
 _CODES = {0: 0, 13: 1, 11: 2, 2212: 3, 22: 4, 211: 5, 321: 6}
 _LABELS = Labels((*NOVA_CLASSES, "kaon", "other"), {str(k): n for k, n in _CODES.items()}, 7)
-assert _LABELS.classes[0] == NOISE_CLASS
 
 
 class NumlFile(Reader):
@@ -74,32 +77,40 @@ class NumlFile(Reader):
         hits = {"view": view.astype(np.int8), "pos": np.column_stack([time, wire]), "x": value}
         if self._truth:
             event = np.repeat(np.arange(last - first), np.diff(self.ptr[first : last + 1]))
-            hit = _keys(event, self.file.integers(f"{_HITS}/hit_id", *rows).ravel())
-            hits |= self._truth_of(hit, first, last)
+            hit_id = self.file.integers(f"{_HITS}/hit_id", *rows).ravel()
+            hits |= self._truth_of(event, hit_id, first, last)
         keys = self._keys[first:last].T.copy()
         return dict(zip(("run", "subrun", "evt"), keys, strict=True)), hits
 
-    def _truth_of(self, hit: NDArray, first: int, last: int) -> dict[str, NDArray]:
-        event, deposits = self._rows(_DEPOSITS, first, last, "hit_id", "g4_id", self._energy)
-        hit_id, track, energy = deposits
-        if np.isnan(energy).any():
-            raise self.file.error(f"event {first + event[np.isnan(energy)][0]} has a NaN deposit")
-        # LArSoft gives a shower's untracked particles the negative number of their ancestor.
-        owner, track = _keys(event, hit_id), np.abs(track)
-        largest = _largest_of_each(owner, energy, track)
-        deposit = _find(owner[largest], hit)
-        track_key = np.append(_keys(event, track)[largest], NONE)[deposit]
+    def _truth_of(self, event: NDArray, hit: NDArray, first: int, last: int) -> dict[str, NDArray]:
+        track = self._largest_deposits(event, hit, first, last)
+        names = "g4_id", "parent_id", "type"
+        own_event, (own, parent, code) = self._rows(_PARTICLES, first, last, *names)
+        find, code = _finder(own_event, own), np.abs(code)
+        head = _shower_heads(find(own_event, parent), np.isin(code, _ELECTROMAGNETIC))
+        # The extra last rows are for a track that is not listed, and for no track.
+        label = self._labels.of_distinct([*(codes := np.unique(code)).tolist(), 0])
+        if (label < NONE).any():
+            raise self.file.error("expected --classes as NAME=CODE,CODE, with particle codes")
+        label = np.r_[label[np.searchsorted(codes, code)][head], label[-1], NONE]
+        particle = np.where(track == NONE, len(own), find(event, track))
+        prong = np.where(particle == NONE, track, np.r_[own[head], NONE, NONE].take(particle))
+        return {"y": label.take(particle), "prong": prong}
 
-        event, (own, parent, code) = self._rows(
-            _PARTICLES, first, last, "g4_id", "parent_id", "type"
-        )
-        own, code = _keys(event, own), np.abs(code)
-        head = _shower_heads(_find(own, _keys(event, parent)), np.isin(code, _ELECTROMAGNETIC))
-        particle = np.append(head, NONE)[_find(own, track_key)]
-        label = self._labels.of(np.append(code, 0)[particle], self, first, "particle type")
-        known, noise = particle != NONE, deposit == NONE
-        prong = np.where(known, np.append(own, NONE)[particle], track_key) & 0xFFFFFFFF
-        return {"y": np.where(known | noise, label, NONE), "prong": np.where(noise, NONE, prong)}
+    def _largest_deposits(self, event: NDArray, hit: NDArray, first: int, last: int) -> NDArray:
+        """The track of each hit's largest deposit, or -1. In a tie, the lowest track wins."""
+        names = "hit_id", "g4_id", self._energy
+        own_event, (owner, track, energy) = self._rows(_DEPOSITS, first, last, *names)
+        if (bad := np.isnan(energy)).any():
+            raise self.file.error(f"event {first + own_event[bad][0]} has a NaN deposit")
+        find, none = _finder(event, hit), np.iinfo(np.int64).max
+        row = find(own_event, owner)
+        most, lowest = np.full(len(hit) + 1, -np.inf, energy.dtype), np.full(len(hit) + 1, none)
+        np.maximum.at(most, row, energy)
+        # LArSoft gives a shower's untracked particles the negative number of their ancestor.
+        np.minimum.at(lowest, row, np.where(energy == most.take(row), np.abs(track), none))
+        lowest[lowest == none] = NONE
+        return lowest.take(find(event, hit))
 
     def _rows(
         self, table: str, first: int, last: int, *names: str
@@ -126,29 +137,27 @@ class NumlFile(Reader):
         return find_runs(blocks, self.file, rows, limit)
 
 
-def _keys(event: NDArray, number: NDArray) -> NDArray:
-    return event << 32 | number & 0xFFFFFFFF
+def _finder(event: NDArray, number: NDArray) -> Callable[[NDArray, NDArray], NDArray]:
+    """A function that gives the row of other (event, number) pairs, or -1."""
+    low, high, last = number.min(initial=0) - 1, number.max(initial=0) + 1, event.max(initial=0) + 1
+    span = int(high) - int(low) + 1
 
+    def keys(events: NDArray, numbers: NDArray) -> NDArray:
+        return np.minimum(events, last) * span + (numbers.clip(low, high) - low)
 
-def _find(keys: NDArray, wanted: NDArray) -> NDArray:
-    """The row of each wanted key, or -1."""
-    if not len(keys):
-        return np.full(len(wanted), NONE)
-    order = np.argsort(keys, kind="stable")
-    row = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
-    return np.where(keys[row] == wanted, row, NONE)
+    own = keys(event, number)
+    if (size := span * (int(last) + 1)) <= _DENSE_SLOTS * (len(own) + 1):
+        table = np.full(size, NONE)
+        table[own] = np.arange(len(own))
+        return lambda *pairs: table.take(keys(*pairs))
+    order = np.r_[np.argsort(own, kind="stable"), NONE]
+    known = np.r_[own[order[:-1]], NONE]
 
+    def search(events: NDArray, numbers: NDArray) -> NDArray:
+        place = np.searchsorted(known[:-1], wanted := keys(events, numbers))
+        return np.where(known[place] == wanted, order[place], NONE)
 
-def _largest_of_each(owner: NDArray, energy: NDArray, track: NDArray) -> NDArray:
-    """The row of each owner's largest energy. In a tie, the lowest track wins."""
-    rows = np.argsort(owner, kind="stable")
-    for merit in energy, -track:
-        if not len(rows):
-            break
-        starts = np.flatnonzero(np.diff(owner[rows], prepend=NONE))
-        best = np.maximum.reduceat(merit[rows], starts)
-        rows = rows[merit[rows] == np.repeat(best, np.diff(starts, append=len(rows)))]
-    return rows
+    return search
 
 
 def _shower_heads(parent: NDArray, electromagnetic: NDArray) -> NDArray:

@@ -49,6 +49,7 @@ class MapShape(NamedTuple):
 
     def hits_of_pixels(self, pixel: NDArray) -> dict[str, NDArray]:
         """`hits`, from each one's place in the flattened maps."""
+        pixel = pixel.astype(np.int32 if self.size < 2**31 else np.int64)  # narrow is faster
         line = pixel // self.columns
         view = line // self.rows
         return self.hits(view, line - view * self.rows, pixel - line * self.columns)

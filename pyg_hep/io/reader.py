@@ -87,10 +87,10 @@ class Reader(ABC):
         return columns
 
     @cached_property
-    def fields(self) -> tuple[str, ...]:
-        """The names of the columns of events and of hits."""
+    def optional(self) -> tuple[str, ...]:
+        """The columns of events and of hits that it has, but not every file does."""
         columns = self.columns(0, 0)
-        return (*columns.events, *columns.hits)
+        return tuple(sorted({*columns.events, *columns.hits} - {"event_id", "view", "pos", "x"}))
 
     def refuse(self, bad: NDArray, first: int, cause: str, values: Any = None) -> None:
         """Raise for the first of the hits from event `first` on that is `bad`."""
@@ -113,10 +113,14 @@ class Reader(ABC):
                 raise self._fault(first + (columns.event[at] if by_hit else at), cause)
 
         for name, meaning in ("x", "value"), ("pos", "position"):
-            refuse(~np.isfinite(hits[name]), f"a NaN or infinite {'cell' if showers else meaning}")
+            if not (finite := np.isfinite(hits[name])).all():
+                refuse(~finite, f"a NaN or infinite {'cell' if showers else meaning}")
         if showers:
             refuse(hits["x"] < 0, "a negative energy")
-        if "prong" in hits:
+        if (
+            "prong" in hits
+            and not -1 <= hits["prong"].min(initial=0) <= hits["prong"].max(initial=0) < 2**31
+        ):
             refuse((hits["prong"] < -1) | (hits["prong"] >= 2**31), "a prong number out of range")
         for name in {"momentum", "theta", "phi"} & events.keys():
             refuse(~np.isfinite(events[name]), "a NaN or infinite momentum or angle", False)

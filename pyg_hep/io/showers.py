@@ -16,7 +16,7 @@ from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.reader import Reader
 from pyg_hep.schema import IDENTIFIERS, MAX_EVENT_HITS
 
-__all__ = ["ShowerFile", "ShowerWriter", "read_geometry", "write_geometry"]
+__all__ = ["ShowerFile", "ShowerWriter", "lit_voxels", "read_geometry", "write_geometry"]
 
 FORMAT_VERSION = 2  # the grid of version 1 is always a box
 # Padded rows are read in pieces of about this many numbers.
@@ -40,6 +40,12 @@ def read_geometry(text: object, file: InputFile) -> Geometry | None:
 def write_geometry(geometry: Geometry) -> str:
     """The reverse of `read_geometry`."""
     return "null" if isinstance(geometry, FreeCells) else geometry.model_dump_json()
+
+
+def lit_voxels(images: NDArray, centres: NDArray) -> tuple[NDArray, NDArray]:
+    """The energies and positions of the voxels that are not zero."""
+    lit = np.flatnonzero(images != 0)
+    return images.take(lit), centres.take(lit - lit // len(centres) * len(centres), axis=0)
 
 
 class ShowerFile(Reader):

@@ -7,6 +7,8 @@ For target :math:`i`, source :math:`j`, edge features :math:`e_{ij}` and :math:`
     h_i = \sum_j \alpha_{ij} (v_j + W e_{ij})
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,7 +19,20 @@ from pyg_hep.ops.backend import at_least_float32, kernel_op, use_kernel, use_tri
 from pyg_hep.ops.kernels import attention as kernels
 from pyg_hep.ops.segments import segment_softmax, segment_sum, side_by_side
 
-__all__ = ["attention_messages", "neighbor_attention"]
+__all__ = ["attention_messages", "few_nodes", "neighbor_attention"]
+
+_few_nodes = False
+
+
+@contextmanager
+def few_nodes() -> Iterator[None]:
+    """Let an export multiply all pairs of nodes, which beats gathering if most pairs are edges."""
+    global _few_nodes
+    previous, _few_nodes = _few_nodes, True
+    try:
+        yield
+    finally:
+        _few_nodes = previous
 
 
 def neighbor_attention(
@@ -91,18 +106,23 @@ def _by_table(
     """With each target's edges side by side, so ONNX Runtime can multiply and need not scatter."""
     edge, real = side_by_side(target, query.size(0))
     neighbor, channels = pad(source, (0, 1)).index_select(0, edge.flatten()), query.size(2)
-    query = query.transpose(0, 1).unsqueeze(2) * channels**-0.5
-    keys, values = (
-        rows.transpose(0, 1).index_select(1, neighbor).unflatten(1, edge.shape)
-        for rows in (key, value)
-    )
-    logits, real = (keys @ query.mT).squeeze(3), real.to(query.dtype)
+    query, key, value = (rows.transpose(0, 1) for rows in (query * channels**-0.5, key, value))
+    real = real.to(query.dtype)
+    if _few_nodes:
+        neighbor = neighbor.view_as(edge).expand(query.size(0), -1, -1)
+        logits = (pairs := query @ key.mT).gather(2, neighbor)
+    else:
+        key, value = (r.index_select(1, neighbor).unflatten(1, edge.shape) for r in (key, value))
+        logits = (query.unsqueeze(2) @ key.mT).squeeze(2)
     if attr is not None and weight is not None:
         attr = pad(attr, (0, 0, 0, 1)).index_select(0, edge.flatten()).unflatten(0, edge.shape)
         weight = weight.view(query.size(0), channels, -1)
-        logits = logits + ((query.squeeze(2) @ weight).transpose(0, 1) @ attr.mT).transpose(0, 1)
+        logits = logits + ((query @ weight).transpose(0, 1) @ attr.mT).transpose(0, 1)
     alpha = (logits + (real - 1) * 1e30).softmax(dim=2) * real
-    out = (alpha.unsqueeze(2) @ values).squeeze(2)
+    if _few_nodes:
+        out = torch.zeros_like(pairs).scatter_add(2, neighbor, alpha) @ value
+    else:
+        out = (alpha.unsqueeze(2) @ value).squeeze(2)
     if attr is not None and weight is not None:
         out = out + (alpha.transpose(0, 1) @ attr).transpose(0, 1) @ weight.mT
     return out.transpose(0, 1)

@@ -90,6 +90,7 @@ def fit(job: Job, cluster: ClusterEnvironment | None) -> int:
         outcome = "finished" if conductor.stop_signal else "success"
     finally:
         monitor.close()
+        job.dataset.close()
         for logger in loggers:
             logger.finalize(outcome)
     return conductor.stop_signal

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
-from pyg_hep.data import EventDataset
+from pyg_hep.data import EventDataset, Step
 from pyg_hep.errors import InputError, naming
 from pyg_hep.io.epic_images import EpicImagesFile
 from pyg_hep.models import GeneratorConfig, ShowerGenerator
@@ -27,9 +27,9 @@ class GenerationTask(Task):
 
     model: ShowerGenerator
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, step: Step) -> Tensor:
         """The sum of the stages' losses."""
-        return torch.stack(list(self.model(batch).values())).sum()
+        return torch.stack(list(self.model(step.batch).values())).sum()
 
     def scores(self, held_out: Iterable[Batch]) -> dict[str, float | None]:
         """The mean loss of each stage, with the same noise at every validation."""

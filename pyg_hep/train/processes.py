@@ -65,7 +65,12 @@ def launched_cluster(config: TrainingConfig) -> ClusterEnvironment | None:
             f"expected {config.nodes} x {config.processes} processes (--nodes x --processes), "
             f"but srun or torchrun started {started}"
         )
-    return TorchElasticEnvironment() if by_torchrun else SLURMEnvironment(auto_requeue=False)
+    try:
+        cluster = TorchElasticEnvironment() if by_torchrun else SLURMEnvironment(auto_requeue=False)
+        cluster.validate_settings(config.processes, config.nodes)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(" ".join(str(error).split())) from None
+    return cluster
 
 
 def fit_in_processes(job: Job, cluster: ClusterEnvironment | None) -> int:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Batch
 
 from pyg_hep import losses
+from pyg_hep.data import Step
 from pyg_hep.metrics import SegmentationScores
 from pyg_hep.models import Segmenter
 from pyg_hep.models.segmentation.points import join_views
@@ -36,9 +37,9 @@ class SegmentationTask(Task):
         centre = round(scales.pos_mean[1]) * scales.pixel[1] if cells is None else (cells - 1) / 2
         self.augment = RandomMirrorShift(centre if config.mirror else None, config.max_shift)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, step: Step) -> Tensor:
         """The mixed loss per hit, on a batch that is mirrored, shifted and at times piled up."""
-        batch = self.augment(batch)
+        batch = self.augment(step.batch)
         if self.config.pile_up and torch.rand(()) < self.config.pile_up:
             batch = pile_up(batch)
         output, hits = self.model.run(batch)
@@ -46,7 +47,7 @@ class SegmentationTask(Task):
         channels, features = self.model.prongs.head_channels, output.prong_features
         total = losses.mixed_loss(
             losses.class_loss(output.class_logits, label),
-            self.model.prongs.loss(features[:, :channels], prong, hits.event),
+            self.model.prongs.loss(features[:, :channels], prong, hits, step.epoch + step.number),
             self.config.class_weight,
         )
         if self.model.config.prong_shapes:

@@ -46,7 +46,7 @@ class Task(lightning.LightningModule, ABC):
         self.model, self.config, self._stored_state = model, config, optimizer_state
 
     @abstractmethod
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, step: Step) -> Tensor:
         """What a training step lowers."""
 
     @abstractmethod
@@ -71,7 +71,7 @@ class Task(lightning.LightningModule, ABC):
     def training_step(self, step: Step) -> Tensor:
         """The loss. One that is not finite spoils the gradient, so every process sees it."""
         with self._divergence_reported():
-            loss = self.loss(step.batch)
+            loss = self.loss(step)
         return loss * (step.weight + 0 * loss.detach())
 
     def optimizer_state(self) -> dict[str, Tensor]:

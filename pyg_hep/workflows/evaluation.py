@@ -147,7 +147,7 @@ def _summarize(dataset: EventDataset) -> ShowerSample:
     grid = dataset.require_grid("comparing", particles=False)
     if not len(dataset):
         raise InputError(f"{dataset.name}: has no showers to compare")
-    sample = ShowerSample(grid, dataset.are_voxels, "momentum" in dataset.fields)
+    sample = ShowerSample(grid, dataset.are_voxels, "momentum" in dataset.optional)
     for block in dataset.blocks():
         unknown = np.full(len(block.sizes), np.nan)
         momentum, theta = (block.events.get(name, unknown) for name in ("momentum", "theta"))

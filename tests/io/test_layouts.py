@@ -259,7 +259,10 @@ def test_an_rntuple_reads_as_the_tree_does(tmp_path):
 
     hits = record("Hits", "cellID", "energy", position=record("Hits.position", *"xyz"))
     momentum = record("MCParticles.momentum", *"xyz")
-    fields = {"Hits": hits, "MCParticles": record("MCParticles", "generatorStatus", momentum=momentum)}
+    fields = {
+        "Hits": hits,
+        "MCParticles": record("MCParticles", "generatorStatus", momentum=momentum),
+    }
     with uproot.recreate(path := tmp_path / "tuple.root") as file:
         file.mkrntuple("events", awkward.Array(fields))
     expected = opened(make("root", tmp_path))

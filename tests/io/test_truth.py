@@ -6,6 +6,7 @@ import pytest
 import pyg_hep
 from benchmarks import layouts
 from pyg_hep import InputError
+from pyg_hep.io import numl
 from tests.helpers import write
 
 
@@ -26,7 +27,9 @@ def test_the_user_s_classes_for_nova_s_codes(tmp_path, classes, labels):
         pyg_hep.open_dataset(path, clases=classes)
 
 
-def test_numl_by_hand(tmp_path):
+@pytest.mark.parametrize("slots", [0, 1000])
+def test_numl_by_hand(tmp_path, monkeypatch, slots):
+    monkeypatch.setattr(numl, "_DENSE_SLOTS", slots)
     a, b, c = [1, 1, 7], [1, 2, 7], [1, 3, 7]
     tables = {
         "hit": {"event_id": [a] * 5 + [b], "hit_id": [9, 3, 4, 5, 6, 3], "local_plane": [0] * 6},

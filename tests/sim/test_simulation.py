@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import pyg_hep
-from pyg_hep import InputError
+from pyg_hep import InputError, errors
 from pyg_hep.geometry import EPIC
-from pyg_hep.sim import CalorimeterSetup, data_sets, interactions
+from pyg_hep.sim import CalorimeterSetup, interactions
 from tests.helpers import read
 
 needs_geant4 = pytest.mark.skipif(
@@ -29,12 +29,12 @@ def test_a_decay_conserves_energy_and_momentum():
 
 
 def test_missing_data_sets_are_explained_and_nothing_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(data_sets, "find_spec", lambda name: name)
+    monkeypatch.setattr(errors, "find_spec", lambda name: name)
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path), "CI": "true"})
     with pytest.raises(InputError, match=r"data sets are missing.*GEANT4_DATA_DIR"):
         pyg_hep.simulate("calorimeter", 1, tmp_path / "a.h5")
-    monkeypatch.setattr(data_sets, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install '\.\[sim\]'"):
+    monkeypatch.setattr(errors, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"pip install 'pyg_hep\[sim\]'"):
         pyg_hep.simulate("nova", 1, tmp_path / "a.h5")
     assert list(tmp_path.iterdir()) == []
 

@@ -1,8 +1,10 @@
 """Small runs that several tests need."""
 
 import csv
+import signal
 
 from pyg_hep.train import RunConfig
+from pyg_hep.train.muon import Muon
 from tests.helpers import GENERATORS, SEGMENTERS, sample_columns, write
 
 
@@ -16,3 +18,17 @@ def config_and_data(name, folder, **training):
 def history(folder):
     with (folder / "metrics.csv").open() as file:
         return list(csv.DictReader(file))
+
+
+def signal_at(monkeypatch, *steps, number=signal.SIGTERM):
+    """Signal this process during these optimiser steps. Returns each step's learning rate."""
+    rates, step = [], Muon.step
+
+    def signalling_step(self, closure):
+        rates.append(self.param_groups[1]["lr"])
+        if len(rates) in steps:
+            signal.raise_signal(number)
+        return step(self, closure)
+
+    monkeypatch.setattr(Muon, "step", signalling_step)
+    return rates

@@ -1,5 +1,7 @@
+import os
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,8 +16,7 @@ from pyg_hep.train.processes import launched_cluster
 from pyg_hep.train.segmentation import SegmentationTask
 from pyg_hep.train.task import Task
 from tests.helpers import python, sample_columns, write
-from tests.train.runs import config_and_data, history
-from tests.train.test_resume import signal_at
+from tests.train.runs import config_and_data, history, signal_at
 
 
 @pytest.mark.parametrize("batch_events", [None, 7])
@@ -85,9 +86,6 @@ def test_two_processes_stop_and_resume_together(tmp_path, monkeypatch):
 @pytest.mark.parametrize("launcher", ["torchrun", "srun"])
 def test_processes_that_a_launcher_started(tmp_path, launcher):
     """srun is played by its environment, for two machines that are both this one."""
-    import os
-    from concurrent.futures import ThreadPoolExecutor
-
     config, data = config_and_data("gat", tmp_path, steps=4)
     expected = pyg_hep.train_model(config, data, tmp_path / "own", processes=2)
     config.save(tmp_path / "c.yaml")
@@ -97,6 +95,7 @@ def test_processes_that_a_launcher_started(tmp_path, launcher):
 
     def task(rank):
         own = {"PROCID": rank, "NODEID": rank, "LOCALID": 0, "NTASKS": 2, "STEP_NUM_TASKS": 2}
+        own["NTASKS_PER_NODE"] = 1
         environment = {f"SLURM_{name}": str(value) for name, value in own.items()}
         environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
         return python(*train, "--nodes", 2, "--threads", 1, env=os.environ | environment)

@@ -15,24 +15,9 @@ import pyg_hep
 from pyg_hep import InputError
 from pyg_hep.train import run, schedule
 from pyg_hep.train.checkpoint import Checkpoint
-from pyg_hep.train.muon import Muon
 from pyg_hep.train.segmentation import SegmentationTask
 from tests.helpers import GENERATORS, sample_columns, write
-from tests.train.runs import config_and_data, history
-
-
-def signal_at(monkeypatch, *steps, number=signal.SIGTERM):
-    """Signal this process during these optimiser steps. Returns each step's learning rate."""
-    rates, step = [], Muon.step
-
-    def signalling_step(self, closure):
-        rates.append(self.param_groups[1]["lr"])
-        if len(rates) in steps:
-            signal.raise_signal(number)
-        return step(self, closure)
-
-    monkeypatch.setattr(Muon, "step", signalling_step)
-    return rates
+from tests.train.runs import config_and_data, history, signal_at
 
 
 def without_minutes(folder):
@@ -138,20 +123,25 @@ for _ in sys.stdin:
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["hpst", "showers"])
 def test_twenty_kills_at_random_moments_change_no_weight(name, tmp_path):
-    config, data = config_and_data(name, tmp_path, steps=200, checkpoint_seconds=0, max_shift=3)
+    config, data = config_and_data(name, tmp_path, steps=250, checkpoint_seconds=0, max_shift=3)
     config.save(tmp_path / "c.yaml")
     out, random, ends = tmp_path / "run", np.random.default_rng(0), []
     command = sys.executable, "-c", FORKING, tmp_path / "c.yaml", data, out
+
+    def written():
+        return [path.stat().st_mtime_ns for path in out.glob("checkpoint.*")]
+
     with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as server:
         for kill in range(21):
             print(file=server.stdin)
             child = int(server.stdout.readline())
             if kill < 20:
-                # The first few land in set-up. The others wait until the run is writing again.
-                seen = out.stat().st_mtime_ns if out.exists() else 0
-                while kill > 2 and (out.stat().st_mtime_ns if out.exists() else 0) == seen:
-                    time.sleep(0.002)
-                time.sleep(random.uniform(0, 0.12))
+                # The first few land in set-up. The others follow a few more checkpoints.
+                for _ in range(random.integers(1, 5) * (kill > 2)):
+                    seen = written()
+                    while written() == seen:
+                        time.sleep(0.002)
+                time.sleep(random.uniform(0, 0.1))
                 os.kill(child, signal.SIGKILL)
             ends.append(int(server.stdout.readline()))
             if kill == 19:

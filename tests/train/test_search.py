@@ -40,7 +40,9 @@ def test_a_search_goes_on_after_a_kill_and_writes_its_best_config(tmp_path, monk
         float(winner["training.learning_rate"]),
         7,
     )
-    with pytest.raises(InputError, match=r"its search has training.epochs = 1, but this call has 2"):
+    with pytest.raises(
+        InputError, match=r"its search has training.epochs = 1, but this call has 2"
+    ):
         pyg_hep.sweep(config, data, out, share=0.5, epochs=2)
 
 

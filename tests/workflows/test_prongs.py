@@ -89,9 +89,6 @@ def test_the_graph_of_a_raw_event_has_the_model_s_prongs():
         pyg_hep.prong_graph(events.batch([0, 1]))
 
 
-@pytest.mark.xfail(
-    strict=True, reason="a known limit: nova-hpst merges the tracks of crowded events"
-)
 @pytest.mark.parametrize("seed", range(3))
 def test_forty_separate_tracks_give_about_forty_prongs(seed):
-    assert 34 <= len(pyg_hep.prong_graph(separate_tracks(40, seed))) <= 46
+    assert 38 <= len(pyg_hep.prong_graph(separate_tracks(40, seed))) <= 44

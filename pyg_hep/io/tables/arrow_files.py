@@ -69,8 +69,16 @@ class ParquetFile(HitTable):
     def _open(self) -> Any:
         from pyarrow import parquet
 
-        settings = {"pre_buffer": False, "page_checksum_verification": True}
-        return self.file.hold("file", lambda: parquet.ParquetFile(self.file.absolute, **settings))
+        def open_file() -> Any:
+            schema = parquet.read_metadata(self.file.absolute).schema
+            return parquet.ParquetFile(
+                self.file.absolute,
+                read_dictionary=[own.path for own in schema if own.physical_type == "BYTE_ARRAY"],
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+
+        return self.file.hold("file", open_file)
 
 
 class CsvFile(HitTable):

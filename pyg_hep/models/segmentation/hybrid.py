@@ -1,6 +1,7 @@
 """Our backbone: local attention on hits, global attention on voxels."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -16,6 +17,7 @@ from pyg_hep.models.segmentation.points import Points
 from pyg_hep.models.segmentation.vertex import VertexFrame
 from pyg_hep.nn import SetAttentionConv, ViewAttentionConv, VoxelPool, VoxelUnpool
 from pyg_hep.nn.block import Block
+from pyg_hep.ops.attention import few_nodes
 
 __all__ = ["Hybrid"]
 
@@ -89,8 +91,9 @@ class Hybrid(nn.Module):
             features = self.config.edge_scale * pair_features(
                 offset, voxels.view, self.config.voxel_size, pairs
             )
-            for block in self.pair_blocks:
-                x = block(x, pairs, features)
+            with few_nodes() if torch.compiler.is_exporting() else nullcontext():
+                for block in self.pair_blocks:
+                    x = block(x, pairs, features)
         if self.set_blocks:
             along, across = offset.unbind(1)
             sine = across / (along.square() + across.square() + 1).sqrt()

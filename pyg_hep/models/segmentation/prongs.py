@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_hep import losses, ops
+from pyg_hep.models.segmentation.points import Points
 
 __all__ = ["EmbeddedProngs", "SlotProngs"]
 
@@ -14,9 +15,9 @@ class SlotProngs:
     def __init__(self, channels: int) -> None:
         self.head_channels = channels
 
-    def loss(self, features: Tensor, prong: Tensor, event: Tensor) -> Tensor:
+    def loss(self, features: Tensor, prong: Tensor, hits: Points, salt: int) -> Tensor:
         """The prong loss, summed over hits."""
-        return losses.slot_loss(features, prong, event)
+        return losses.slot_loss(features, prong, hits.event)
 
     def assign(self, features: Tensor, event: Tensor, num_events: int) -> Tensor:
         """The prong of each hit, counted from 0 in each event."""
@@ -38,9 +39,13 @@ class EmbeddedProngs:
     def __init__(self, channels: int) -> None:
         self.head_channels = channels + 1  # the last one scores the hit as a seed
 
-    def loss(self, features: Tensor, prong: Tensor, event: Tensor) -> Tensor:
-        """The prong loss, summed over hits."""
-        return losses.embedding_loss(features[:, :-1], features[:, -1], prong, event, self.RADIUS)
+    def loss(self, features: Tensor, prong: Tensor, hits: Points, salt: int) -> Tensor:
+        """The prong loss, summed over hits. `salt` draws other seeds at each step."""
+        # A hash of the hit's place, so an event gets the same seeds in any batch or process.
+        along, across = hits.pos.double().unbind(1)
+        lots = (1e5 * (along * 2**0.5 + across * 307**0.5 + hits.view * 5**0.5 + salt).sin()) % 1
+        points, score = features[:, :-1], features[:, -1]
+        return losses.embedding_loss(points, score, prong, hits.event, self.RADIUS, lots=lots)
 
     def assign(self, features: Tensor, event: Tensor, num_events: int) -> Tensor:
         """The prong of each hit, counted from 0 in each event."""

@@ -1,0 +1,108 @@
+"""How time and memory grow with a file, and speed with processes. It needs Linux and idle cores.
+
+python benchmarks/scaling.py files nova_train.h5 [--model M]
+python benchmarks/scaling.py processes nova_train.h5 [--config NAME] [--minutes N]
+
+`files` runs the commands on the file, and on one that holds its events ten times over. The default
+model is a tiny untrained one, so that the network hides nothing of what the files cost.
+`processes` trains with one process and then with two, on a thread each.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from measure import argument_parser, print_row, print_table, verdict
+
+import pyg_hep
+from pyg_hep.io.nova_sparse import NovaSparseWriter
+from pyg_hep.models import Segmenter, SegmenterConfig
+from pyg_hep.train import last_metrics
+
+TIMES = 10
+TINY = {"gat": {"width": 4, "layers": 1, "neighbors": 2}, "prongs": "slots", "prong_channels": 4}
+
+
+def run(*arguments: object) -> tuple[float, float]:
+    """The seconds and the peak megabytes of one command."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "pyg_hep", *map(str, arguments), "--quiet"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(command)} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1000
+
+
+def write_repeated(data: str, path: Path, times: int) -> None:
+    """The file's events, over and over."""
+    events, first = pyg_hep.open_dataset(data), 0
+    with NovaSparseWriter(path) as writer:
+        for block in (block for _ in range(times) for block in events.blocks()):
+            numbers = first + block.events["event_id"] - block.events["event_id"][0]
+            writer.write(replace(block, events={"event_id": numbers}))
+            first = int(numbers[-1]) + 1
+
+
+def files(data: str, model: str | None, folder: Path) -> None:
+    """Print a row a command."""
+    if model is None:
+        model = str(folder / "tiny.safetensors")
+        pyg_hep.save_model(Segmenter(SegmenterConfig.read(TINY, "TINY")), model)
+    found: dict[str, list[tuple[float, float]]] = {}
+    for times in 1, TIMES:
+        write_repeated(data, path := folder / "events.h5", times)
+        for command, *arguments in (
+            ("predict", path, "--model", model, "--out", folder / "result.h5"),
+            ("evaluate", path, folder / "result.h5"),
+            ("convert", path, "--to", "nova-sparse", "--out", folder / "result.h5"),
+        ):
+            found.setdefault(str(command), []).append(run(command, *arguments))
+    print_table(f"Command; Seconds; {TIMES} times the file; Ratio; Peak MB; {TIMES} times; Ratio")
+    for command, (small, large) in found.items():
+        row = []
+        for one, many, target in zip(small, large, (11, 1.2), strict=True):
+            row += [
+                f"{one:,.0f}",
+                f"{many:,.0f}",
+                f"{many / one:.2f}; {verdict(many / one, target, True)}",
+            ]
+        print_row([f"`{command}`", *row])
+
+
+def processes(data: str, config: str, minutes: float, folder: Path) -> None:
+    """Print the events a second, from the first step to the last validation."""
+    rates = []
+    for count in 1, 2:
+        options = "--processes", count, "--threads", 1, "--minutes", minutes, "--device", "cpu"
+        run("train", config, "--data", data, "--out", out := folder / str(count), *options)
+        last = last_metrics(out)
+        rates.append((last["events"] or 0) / 60 / (last["minutes"] or 1))
+    row = [f"`{config}`", *(f"{rate:,.0f}" for rate in rates), f"{rates[1] / rates[0]:.2f}"]
+    header = "Config; Events a second, one process; Two processes; Ratio; Target"
+    print_table(header, [[*row, verdict(rates[1] / rates[0], 1.6)]])
+
+
+def main() -> None:
+    """Run one of the two measurements."""
+    add = (parser := argument_parser(__doc__)).add_argument
+    add("what", choices=("files", "processes"))
+    add("data", help="events with truth")
+    add("--model", help="for predict (default: a tiny one)")
+    add("--config", default="hpst", help="to train (default: hpst)")
+    add("--minutes", type=float, default=1.5, help="of each run (default: 1.5)")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if args.what == "files":
+            files(args.data, args.model, Path(folder))
+        else:
+            processes(args.data, args.config, args.minutes, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
