@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import pyg_hep
 from pyg_hep import nn, ops
 from tests.helpers import GENERATORS, SEGMENTERS, small_generator, small_segmenter
+from tests.train.runs import config_and_data, history, signal_at
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -74,3 +75,16 @@ def test_a_generator_gives_the_cpu_s_showers(name):
     expected = model.generate([5.0] * 20)["cell"].ptr.diff()
     found = model.cuda().generate([5.0] * 20)["cell"].ptr.diff()
     assert (expected - found).abs().median() <= 1
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["hpst", "showers", "fpcd"])
+def test_a_run_on_the_gpu_goes_on_and_lowers_its_loss(name, precision, tmp_path, monkeypatch):
+    config, data = config_and_data(name, tmp_path, epochs=5, precision=precision, device="cuda")
+    signal_at(monkeypatch, 8)
+    with pytest.raises(SystemExit):
+        pyg_hep.train_model(config, data, tmp_path / "run")
+    pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
+    first, *_, last = history(tmp_path / "run")
+    loss = "training_loss" if name == "hpst" else "cells_loss"
+    assert float(last[loss]) < float(first[loss])

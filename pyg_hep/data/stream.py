@@ -5,10 +5,12 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Batch
 
 from pyg_hep.data.dataset import EventDataset, cut_into_runs
+from pyg_hep.io.hits import HitColumns
 
 __all__ = ["ShuffledBatches", "Step"]
 
@@ -88,10 +90,19 @@ class ShuffledBatches:
                     len(own) if self.batch_events else max(self.sizes[share[own]].sum(), 1)
                     for share, own in zip(shares, batches, strict=True)
                 ]
-                batch = self.dataset.collate(window.take(batches[rank]))
+                batch = self._collate(window.take(batches[rank]), epoch, number, rank)
                 last = left == windows - 1 and number == done - 1
                 weight = float(sizes[rank] / np.mean(sizes))
                 yield Step(batch, epoch, number, last, sum(map(len, batches)), weight)
+
+    def _collate(self, columns: HitColumns, *place: int) -> Batch:
+        """A transform's random numbers follow from the batch's place, too."""
+        if self.dataset.transform is None:
+            return self.dataset.collate(columns)
+        with torch.random.fork_rng(devices=[]):
+            seed = np.random.SeedSequence([self.seed, *place]).generate_state(1)
+            torch.default_generator.manual_seed(int(seed[0]))
+            return self.dataset.collate(columns)
 
     def _plan(
         self, shares: list[NDArray], random: np.random.Generator

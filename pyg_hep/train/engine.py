@@ -6,7 +6,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
@@ -44,6 +44,7 @@ class Job:
     """What every process of a run starts from."""
 
     config: RunConfig
+    overrides: dict[str, Any]
     dataset: EventDataset
     training: NDArray
     validation: NDArray
@@ -76,7 +77,7 @@ def fit(job: Job, cluster: ClusterEnvironment | None) -> int:
     loggers = [_logger(each, job.folder) for each in settings.loggers if rank == 0]
 
     def begin() -> None:
-        job.folder.begin(job.config, job.dataset, device.type)
+        job.folder.begin(job.config, job.overrides, job.dataset)
         for logger in loggers:
             logger.log_hyperparams(job.config.model_dump(mode="json", exclude_none=True))
 
@@ -91,6 +92,7 @@ def fit(job: Job, cluster: ClusterEnvironment | None) -> int:
     finally:
         monitor.close()
         job.dataset.close()
+        job.folder.release()
         for logger in loggers:
             logger.finalize(outcome)
     return conductor.stop_signal
@@ -161,11 +163,13 @@ def _signals_restored() -> Iterator[None]:
 @contextmanager
 def _tensor_cores() -> Iterator[None]:
     """Let a GPU multiply in TensorFloat-32, which is precise enough to train with."""
-    previous, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
-    try:
+    matmul = torch.backends.cuda.matmul
+    with ExitStack() as stack:
+        # Torch raises if the caller has made a choice through its newer setting, which then holds.
+        with suppress(RuntimeError):
+            stack.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
+            matmul.allow_tf32 = True
         yield
-    finally:
-        torch.backends.cuda.matmul.allow_tf32 = previous
 
 
 @contextmanager

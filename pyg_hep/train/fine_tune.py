@@ -19,12 +19,14 @@ def with_design_of(run: RunConfig, source: Model) -> RunConfig:
 
 @torch.no_grad()
 def copy_weights(source: Model, model: Model) -> None:
-    """Copy every parameter that has the same name and shape. Classes are matched by name.
+    """Copy every parameter that fits. Classes are matched by name, and as many views by order.
 
     The rest, which belongs to new classes, views or cells, stays as it was drawn.
     """
     old, new = dict(source.named_parameters()), dict(model.named_parameters())
     if isinstance(source, Segmenter) and isinstance(model, Segmenter):
+        if len(source.views) == len(model.views):  # names hold the views', which may differ
+            old = dict(zip(new, old.values(), strict=True))
         for name, fresh in model.head.output.named_parameters("head.output"):
             rows, known = fresh.clone(), old[name]
             rows[len(model.classes) :] = known[len(source.classes) :]

@@ -4,15 +4,20 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
 
 import torch
+from joblib.externals.loky import BrokenProcessPool
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
+from torch.distributed import TCPStore
 
+from pyg_hep.devices import choose_device
 from pyg_hep.errors import InputError
 from pyg_hep.train.config import TrainingConfig
 from pyg_hep.train.engine import Job, fit
@@ -20,27 +25,19 @@ from pyg_hep.workers import threads_for, worker_pool
 
 __all__ = ["fit_in_processes", "launched_cluster"]
 
-_REPORT_SECONDS = 2
+_HOST, _MEETING, _REPORT_SECONDS = "127.0.0.1", timedelta(minutes=2), 2
 
 
 class _OneMachine(LightningEnvironment):
     """Processes that we started ourselves, so Lightning need not run the caller's script again."""
 
-    def __init__(self, rank: int, port: int) -> None:
+    def __init__(self, rank: int) -> None:
         super().__init__()
-        self._rank, self._port = rank, port
+        self._rank = rank
 
     @property
     def creates_processes_externally(self) -> bool:
         return True
-
-    @property
-    def main_address(self) -> str:
-        return "127.0.0.1"
-
-    @property
-    def main_port(self) -> int:
-        return self._port
 
     def global_rank(self) -> int:
         return self._rank
@@ -77,45 +74,64 @@ def fit_in_processes(job: Job, cluster: ClusterEnvironment | None) -> int:
     """`fit`, with the caller as the first of the run's processes."""
     count = job.config.training.processes
     if cluster is not None:
-        return _fit_in_group(job, cluster)
+        with _process_group():
+            return fit(job, cluster)
     if count == 1:
         return fit(job, None)
     previous, threads = torch.get_num_threads(), threads_for(count)
     torch.set_num_threads(threads)
+    others = []
     try:
         with _process_group(), worker_pool(count - 1, threads) as pool:
-            # The first process would wait for ever for one that cannot even load the job.
-            for loaded in [pool.submit(bool, job) for _ in range(1, count)]:
-                loaded.result()
-            port = LightningEnvironment().main_port
-            others = [
-                pool.submit(_fit_in_group, job, _OneMachine(rank, port)) for rank in range(1, count)
-            ]
             try:
-                return fit(job, _OneMachine(0, port))
-            except RuntimeError:
-                # All that this process saw was a closed connection.
-                for other in wait(others, _REPORT_SECONDS).done:
-                    if isinstance(cause := other.exception(), InputError):
-                        raise InputError(str(cause)) from None
-                raise
+                # Importing can take minutes on a shared disk, so it comes before the meeting.
+                for loaded in [pool.submit(bool, job) for _ in range(1, count)]:
+                    loaded.result()
+                store = TCPStore(_HOST, 0, None, True, _MEETING, wait_for_workers=False)
+                others = [pool.submit(_help, job, rank, store.port) for rank in range(1, count)]
+                store.wait([f"ready/{rank}" for rank in range(1, count)])
+                return _join(job, 0, store)
+            except RuntimeError as error:
+                # If another process failed, all that this one saw was a closed connection.
+                done = wait(others, _REPORT_SECONDS).done
+                raise _cause([error, *(other.exception() for other in done)]) from None
     finally:
         torch.set_num_threads(previous)
 
 
-def _fit_in_group(job: Job, cluster: ClusterEnvironment) -> int:
+def _help(job: Job, rank: int, port: int) -> None:
+    store = TCPStore(_HOST, port, None, False, _MEETING)
+    store.set(f"ready/{rank}", "")
     with _process_group():
-        return fit(job, cluster)
+        _join(job, rank, store)
+
+
+def _join(job: Job, rank: int, store: TCPStore) -> int:
+    settings = job.config.training
+    backend = "nccl" if choose_device(settings.device).type == "cuda" else "gloo"
+    torch.distributed.init_process_group(
+        backend, store=store, rank=rank, world_size=settings.processes
+    )
+    return fit(job, _OneMachine(rank))
+
+
+def _cause(errors: list[Any]) -> BaseException:
+    for error in errors:
+        if isinstance(error, InputError):
+            return InputError(str(error))
+        if isinstance(error, BrokenProcessPool):
+            return InputError(
+                "one of the run's processes was killed, perhaps for lack of memory; "
+                "--resume goes on from the last checkpoint"
+            )
+    return errors[0]
 
 
 @contextmanager
 def _process_group() -> Iterator[None]:
     """Leave nothing behind that would mislead a later run in this process."""
-    before = {name: os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT")}
     try:
         yield
     finally:
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
-        for name in (name for name, value in before.items() if value is None):
-            os.environ.pop(name, None)

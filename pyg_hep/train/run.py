@@ -25,8 +25,7 @@ from pyg_hep.train.scales import new_segmenter
 
 __all__ = ["open_training_data", "train_model"]
 
-# A run that goes on keeps these from its start, unless they are given again.
-_KEPT = "minutes", "epochs", "steps", "seed", "init", "processes", "nodes", "precision"
+_BUDGETS = {"minutes", "epochs", "steps"}
 
 
 def train_model(
@@ -72,15 +71,16 @@ def train_model(
     """
     start, folder = time.monotonic(), RunFolder(out)
     run = config if isinstance(config, RunConfig) else load_config(config)
-    stored = folder.stored_config() if resume else None
+    stored = folder.stored_overrides() if resume else None
     if stored is None:
         folder.require_unused()
-    else:
-        run = run.with_training(**{name: getattr(stored.training, name) for name in _KEPT})
-    run = run.overridden(
-        **{"minutes": minutes, "epochs": epochs, "steps": steps, "seed": seed, "device": device},
-        **{"init": init and str(init), "processes": processes, "nodes": nodes},
-    )
+    given: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "steps": steps, "seed": seed}
+    given |= {"init": init and str(init), "processes": processes, "nodes": nodes}
+    given = {name: value for name, value in given.items() if value is not None}
+    # A run that goes on keeps the arguments that it began with, unless they are given again.
+    replaced = _BUDGETS if _BUDGETS & given.keys() else ()
+    given = {name: value for name, value in (stored or {}).items() if name not in replaced} | given
+    run = run.overridden(**given, device=device)
     settings = run.training
     choose_device(settings.device)
     cluster = launched_cluster(settings)
@@ -93,11 +93,13 @@ def train_model(
     if stored is not None:
         folder.require_same_run(run, dataset)
         if saved == folder.model:
+            folder.checkpoint.unlink(missing_ok=True)  # a kill may have left it
             return load_model(saved)
     training, validation = _split(dataset, settings)
     state = Checkpoint.load(saved) if saved else Checkpoint(_new_model(run, dataset, source))
     run = run.model_copy(update={"data": dataset.options})
-    job = Job(run, dataset, training, validation, state, folder, start, progress)
+    overrides = run.training.model_dump(mode="json", include=set(given))
+    job = Job(run, overrides, dataset, training, validation, state, folder, start, progress)
     if stop := fit_in_processes(job, cluster):
         raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
     return state.model.cpu().eval()

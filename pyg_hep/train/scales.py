@@ -31,7 +31,9 @@ def new_segmenter(
     if source is not None:
         old = source.normalization
         ratios = np.r_[old.value_scale, old.pixel] / np.r_[scales.value_scale, scales.pixel]
-        if source.views == dataset.views and np.abs(np.log(ratios)).max() < np.log(_SAME_SCALE):
+        if len(source.views) == len(dataset.views) and np.abs(np.log(ratios)).max() < np.log(
+            _SAME_SCALE
+        ):
             kept = "value_scale", "pos_mean", "pos_std", "pixel"
             scales = scales.model_copy(update={name: getattr(old, name) for name in kept})
     return Segmenter(design, dataset.views, dataset.classes, scales, geometry)

@@ -2,7 +2,7 @@
 
 import copy
 import csv
-import shutil
+import os
 from collections.abc import Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from pyg_hep.data import EventDataset, Source
 from pyg_hep.errors import InputError, require_extra
@@ -82,14 +83,23 @@ class _Search:
             )
             study.sampler = optuna.samplers.TPESampler(seed=int(seed[0]), multivariate=False)
             values = {key: _suggest(trial, key, options) for key, options in self.space.items()}
-            folder = self.folder / "trials" / str(trial.number)
-            try:
-                train_model(_with(self.config, values), self.dataset, folder, progress=False)
-            except Diverged:
+            metrics = self._train(values, self.folder / "trials" / str(trial.number))
+            if metrics is None:
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                shutil.rmtree(folder)
             else:
-                study.tell(trial, _score(last_metrics(folder), self))
+                study.tell(trial, _score(metrics, self))
+
+    def _train(self, values: dict[str, Any], folder: Path) -> dict[str, float | None] | None:
+        """None for values that do not go together, diverge, or need too much memory."""
+        try:
+            config = _with(self.config, values)
+        except InputError:
+            return None
+        try:
+            train_model(config, self.dataset, folder, progress=False)
+        except (Diverged, torch.OutOfMemoryError):
+            return None
+        return last_metrics(folder)
 
 
 def sweep(
@@ -143,7 +153,9 @@ def sweep(
 
     scored = [trial for trial in _finished(study) if trial.value is not None]
     if not scored:
-        raise InputError(f"{out}: every trial's loss became NaN; search lower learning rates")
+        raise InputError(
+            f"{out}: no trial has a score; their settings clashed, or their loss became NaN"
+        )
     best = _with(whole, _values(study.best_trial, space))
     best = best.model_copy(update={"sweep": None, "data": dataset.options})
     _write_results(search, study, best)
@@ -162,6 +174,10 @@ def _checked_space(config: RunConfig, plan: SweepConfig) -> Space:
             rate = getattr(config.training, name)
             space[f"training.{name}"] = Range(low=rate / _RATE_FACTOR, high=rate * _RATE_FACTOR)
     for key, options in space.items():
+        if config.training.init is not None and not key.startswith("training."):
+            raise InputError(
+                f"sweep.space: {key}: cannot vary, since training.init sets the design"
+            )
         for value in (options.low, options.high) if isinstance(options, Range) else options:
             _with(config, {key: value})
     return space
@@ -218,20 +234,31 @@ def _open_study(search: _Search, out: PathLike, dataset: EventDataset) -> Any:
             if (search.folder / name).exists():
                 raise InputError(f"{out}: already holds {name}, but no search to go on with")
     search.folder.mkdir(parents=True, exist_ok=True)
+    _mend(search.folder / _JOURNAL)
     study = search.study()
     free = {"training": {"device", "loggers"}, "sweep": True, "data": True}
     now = search.config.model_dump(mode="json", exclude=free)  # type: ignore[arg-type]
     now |= {"format_version": FORMAT_VERSION, "data": describe_data(search.dataset)}
     now["space"] = {key: str(options) for key, options in search.space.items()}
-    if _finished(study) and (difference := first_difference(study.user_attrs["search"], now)):
+    if study.trials and (difference := first_difference(study.user_attrs["search"], now)):
         raise InputError(f"{out}: its search {difference}; choose another folder")
     study.set_user_attr("search", now)
     return study
 
 
-def _run_trials(search: _Search, study: Any, workers: int, progress: bool) -> None:
-    import torch
+def _mend(journal: Path) -> None:
+    """Drop a last line that a crash or a full disk cut short."""
+    from optuna.storages.journal import JournalFileOpenLock
 
+    if journal.exists() and journal.read_bytes()[-1:] not in (b"", b"\n"):
+        (lock := JournalFileOpenLock(str(journal))).acquire()
+        try:
+            os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
+        finally:
+            lock.release()
+
+
+def _run_trials(search: _Search, study: Any, workers: int, progress: bool) -> None:
     done = len(_finished(study))
     left = max(search.trials - done, 0)
     with progress_bar(progress, "searching", search.trials, unit=" trials", initial=done) as bar:

@@ -5,6 +5,7 @@ import pyg_hep
 from benchmarks import layouts
 from pyg_hep import InputError
 from pyg_hep.train import load_config
+from tests.helpers import small_segmenter
 from tests.io.toys import random_hits
 from tests.train.runs import config_and_data, history
 
@@ -20,6 +21,14 @@ def test_known_classes_keep_their_logits_whatever_their_order(tmp_path):
     assert model.classes == tuple(classes)
     assert_close([logits[:, 1:], prongs], [old_logits[:, [4, 1]], old_prongs], atol=1e-3, rtol=0)
     assert load_config(tmp_path / "run" / "config.yaml").segmenter == source.config
+
+
+def test_renamed_views_keep_every_weight(tmp_path):
+    (config, data), source = config_and_data("hpst-paper", tmp_path, **STILL), tmp_path / "old"
+    pyg_hep.save_model(old := small_segmenter("hpst-paper"), source)
+    events = pyg_hep.open_dataset(data, views=["top", "side"])
+    model = pyg_hep.train_model(config, events, tmp_path / "run", init=source)
+    assert_close(list(model.parameters()), list(old.parameters()))
 
 
 def test_other_views_keep_the_weights_that_fit(tmp_path):

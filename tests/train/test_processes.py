@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import socket
@@ -109,6 +110,20 @@ def test_processes_that_a_launcher_started(tmp_path, launcher):
     assert [result.returncode for result in results] == [0] * len(results), results
     assert "".join(result.stdout for result in results).count("wrote") == 1
     assert_close(pyg_hep.load_model(tmp_path / "run").state_dict(), expected.state_dict())
+
+
+@pytest.mark.slow
+def test_a_process_that_is_killed_gives_one_message(tmp_path, monkeypatch):
+    (config, data), loss = config_and_data("gat", tmp_path, processes=2), SegmentationTask.loss
+
+    def killing_loss(*arguments):
+        for child in multiprocessing.active_children():
+            os.kill(child.pid, signal.SIGKILL)
+        return loss(*arguments)
+
+    monkeypatch.setattr(SegmentationTask, "loss", killing_loss)
+    with pytest.raises(InputError, match=r"processes was killed.*--resume"):
+        pyg_hep.train_model(config, data, tmp_path / "run")
 
 
 def test_a_launcher_must_agree_with_the_config(monkeypatch):

@@ -27,6 +27,8 @@ def without_minutes(folder):
 @pytest.mark.parametrize("name", ["hpst", "gat", *GENERATORS])
 def test_a_run_that_is_stopped_and_resumed_ends_as_one_that_was_not(name, tmp_path, monkeypatch):
     config, data = config_and_data(name, tmp_path, steps=10, max_shift=3, pile_up=0.3)
+    if name == "gat":
+        data = pyg_hep.open_dataset(data, transform=pyg_hep.transforms.RandomMirrorShift(39.5, 4))
     expected = pyg_hep.train_model(config, data, tmp_path / "whole")
     handler, rates = signal.getsignal(signal.SIGTERM), signal_at(monkeypatch, 2, 6, 7)
     for _ in range(3):
@@ -61,7 +63,12 @@ def test_resuming_with_anything_else_is_refused(tmp_path, monkeypatch):
         pyg_hep.train_model(config, data, out)
     before = {path: path.read_bytes() for path in out.iterdir()}
     other = write(tmp_path / "b.h5", sample_columns("nova", 29))
+    columns = sample_columns("nova", 30)
+    relabelled = write(tmp_path / "c.h5", columns | {"cvnmap_label": 0 * columns["cvnmap_label"]})
+    with pytest.raises(InputError, match=r"has training\.steps = 5, but this call has 8"):
+        pyg_hep.train_model(config.with_training(steps=8), data, out, resume=True)
     for source, settings, cause in (
+        (relabelled, {"resume": True}, "has data.checksum"),
         (data, {}, "already holds config.yaml.*--resume"),
         (data, {"resume": True, "seed": 1}, "has training.seed = 0, but this call has 1"),
         (other, {"resume": True}, "has data.events = 30, but this call has 29"),
@@ -88,6 +95,26 @@ def test_a_nan_stops_the_run_with_its_last_good_checkpoint(tmp_path, monkeypatch
     path = tmp_path / "run" / "checkpoint.safetensors"
     assert Checkpoint.load(path).position.steps == 3
     assert pyg_hep.load_model(path).segment(pyg_hep.open_dataset(data)[0])[0].isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("owner", "moment", "cause"),
+    [
+        (run, "_new_model", "has written there since"),
+        (SegmentationTask, "loss", "is writing there"),
+    ],
+)
+def test_two_calls_never_share_a_folder(tmp_path, monkeypatch, owner, moment, cause):
+    (config, data), original = config_and_data("gat", tmp_path, steps=1), getattr(owner, moment)
+
+    def interrupted_by_another_call(*arguments):
+        monkeypatch.setattr(owner, moment, original)
+        pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, moment, interrupted_by_another_call)
+    with pytest.raises(InputError, match=f"another run {cause}"):
+        pyg_hep.train_model(config, data, tmp_path / "run")
 
 
 def test_the_folder_describes_the_run_and_loggers_get_its_scores(tmp_path):

@@ -25,6 +25,8 @@ def test_a_search_goes_on_after_a_kill_and_writes_its_best_config(tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
         patch.setattr(search, "train_model", lambda *_, **__: exit())
         pyg_hep.sweep(config, data, out, trials=3, **settings)
+    with (out / "study.log").open("a") as journal:
+        journal.write('{"op_code": 5, "wor')
     best = pyg_hep.sweep(config, data, out, trials=3, **settings)
     rows = trials(out)
     assert (rows[:2], [row["trial"] for row in rows]) == (first, ["0", "1", "3"])
