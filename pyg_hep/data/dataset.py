@@ -12,7 +12,6 @@ from torch_geometric.data import Batch, Dataset, HeteroData
 from pyg_hep.data.collate import to_batch, to_event
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import EPIC, Calorimeter, FreeCells, PixelMap
-from pyg_hep.io.epic_images import EpicImagesFile
 from pyg_hep.io.hits import HitColumns, pointers
 from pyg_hep.io.reader import Reader
 from pyg_hep.schema import NONE
@@ -67,7 +66,7 @@ class EventDataset(Dataset):
     @property
     def are_voxels(self) -> bool:
         """Whether its cells are the coarse voxels of an image."""
-        return self.format == EpicImagesFile.format or self.geometry == EPIC.voxels()
+        return self._readers[0].are_voxels or self.geometry == EPIC.voxels()
 
     @property
     def sizes(self) -> NDArray:

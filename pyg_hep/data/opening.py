@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pyg_hep.data.dataset import EventDataset, Transform
 from pyg_hep.errors import InputError
-from pyg_hep.io.arrays import open_arrays
+from pyg_hep.io.arrays import column_names, open_arrays
 from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.outputs import PathLike
@@ -44,9 +44,7 @@ def open_dataset(
             raise ValueError("the data set is open already, so it takes no transform or options")
         return source
     chosen = ReadOptions.read(options, "options")
-    if (isinstance(source, np.ndarray | Tensor) and not _are_names(source)) or hasattr(
-        source, "keys"
-    ):
+    if _are_maps(source) or column_names(source) is not None:
         return EventDataset([_ready(open_arrays(source, chosen), False)], transform)
     paths = expand_paths(source)  # type: ignore[arg-type]
     return EventDataset([_ready(open_reader(p, chosen), len(paths) > 1) for p in paths], transform)
@@ -74,8 +72,12 @@ def _expand(pattern: Path) -> list[Path]:
     return [Path(match) for match in sorted(glob.glob(str(pattern), recursive=True))] or [pattern]
 
 
-def _are_names(array: NDArray | Tensor) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype.kind in "OU"
+def _are_maps(source: Any) -> bool:
+    if isinstance(source, list | tuple):
+        return bool(source) and _are_maps(source[0])
+    return isinstance(source, Tensor) or (
+        isinstance(source, np.ndarray) and source.dtype.kind in "biuf"
+    )
 
 
 def _ready(reader: Reader, one_of_many: bool) -> Reader:

@@ -1,6 +1,6 @@
 """Events that are in memory already: dense maps, or columns with a row a hit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,23 @@ from pyg_hep.io.pixels import MapShape
 from pyg_hep.io.reader import Reader
 from pyg_hep.io.tables import Column, HitTable
 
-__all__ = ["open_arrays"]
+__all__ = ["column_names", "open_arrays"]
 
 _CHUNK_ROWS = 1 << 18
 
 
+def column_names(source: Any) -> Iterable[Any] | None:
+    """Those of a mapping, a data frame or an Arrow table. Anything else has none."""
+    return source.keys() if hasattr(source, "keys") else getattr(source, "column_names", None)
+
+
 def open_arrays(source: Any, options: ReadOptions) -> Reader:
     """A reader for maps (events, views, rows, columns), or for arrays by name."""
-    named = source if hasattr(source, "keys") else {"value": source}
-    arrays = {str(name): np.asarray(named[name]) for name in named.keys()}  # noqa: SIM118
+    arrays = (
+        {"value": np.asarray(source)}
+        if (names := column_names(source)) is None
+        else {str(name): np.asarray(source[name]) for name in names}
+    )
     dense = any(array.ndim > 2 for array in arrays.values())
     return (_Maps if dense else _Points)(arrays, options)
 
@@ -83,5 +91,12 @@ def _column(rows: NDArray) -> Column:
     if rows.dtype.kind in "biuf":
         return Column.of(rows, None, None)
     words, index = np.unique(rows.astype(str), return_inverse=True)
-    blank = np.isin(words, ["", "nan", "None"])[index]
-    return Column.of(index, blank, words.tolist())
+    missing = np.isin(words, ["", "nan", "None", "<NA>"])
+    if (
+        rows.dtype == object
+        and (numbers := np.array(rows[~missing[index]].tolist())).dtype.kind in "iuf"
+    ):
+        filled = np.zeros(len(rows), numbers.dtype)
+        filled[~missing[index]] = numbers
+        return Column.of(filled, missing[index], None)
+    return Column.of(index, missing[index], words.tolist())

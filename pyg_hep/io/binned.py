@@ -36,6 +36,7 @@ class Binned(Reader):
     def __init__(self, inner: Reader, grid: Grid, axis: str) -> None:
         super().__init__(inner.file, inner.options)
         self.format, self._inner, self._axis = inner.format, inner, axis
+        self.are_voxels = inner.are_voxels
         last = grid.origin + (np.array(grid.shape) - 1) * np.array(grid.pitch)
         self.geometry = Grid(
             shape=tuple(np.abs(self._turned(np.array(grid.shape))).tolist()),

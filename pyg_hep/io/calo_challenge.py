@@ -41,6 +41,8 @@ class CaloChallengeFile(ShowerFile):
         if not isinstance(grid, Cylinder) or grid.voxel_count != shape[1]:
             source = "its attribute grid" if stored else options.binning
             raise file.error(f"has {shape[1]:,} voxels a shower, but {source} has {grid}")
+        if stored and options.binning and read_binning(options, shape[1]).layers != grid.layers:
+            raise file.error(f"stores its own binning, {grid}, but {options.binning} has another")
         self.geometry = grid
         self.open_table(None, **{_ENERGIES: file.column_length(_ENERGIES)})
 

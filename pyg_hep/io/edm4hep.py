@@ -83,7 +83,7 @@ class Edm4hepFile(Reader):
             cause = f"has no collection {missing[0]} with {fields}; " if missing else ""
             raise self.file.error(
                 f"{cause}choose with --collections among its calorimeter hits: "
-                f"{', '.join(offered) or 'there are none'}"
+                f"{', '.join(offered) or 'none has ' + fields}"
             )
         return wanted
 
@@ -111,8 +111,13 @@ class Edm4hepFile(Reader):
         import awkward
 
         with self.file.reporting_damage():
-            branch = self.file.hold(("branch", name), lambda: self._tree()[name])
-            lists = branch.array(entry_start=first, entry_stop=last, array_cache=None)
+            tree, rows = self._tree(), {"entry_start": first, "entry_stop": last}
+            if tree.classname == "TTree":
+                lists = self.file.hold(("branch", name), lambda: tree[name]).array(**rows)
+            else:  # an RNTuple's dots may be nesting, or a part of the name
+                lists = tree.arrays(filter_name=name, **rows)
+                while lists.fields:
+                    lists = lists[lists.fields[0]]
             if lists.ndim == 1:
                 lists = lists[:, None]
             counts, values = (

@@ -22,6 +22,7 @@ class EpicCellsFile(ShowerFile):
     def __init__(self, file: HDF5File, options: ReadOptions) -> None:
         super().__init__(file, options)
         self.geometry = self.stored_geometry() or options.grid or EPIC
+        self.are_voxels = file.attribute("voxels") is not None
         self.require_slots(5)
         self.open_table("cluster")
 

@@ -17,6 +17,7 @@ class EpicImagesFile(ShowerFile):
 
     format, table = "ePIC images", "calo_images"
     geometry: Grid
+    are_voxels = True
 
     def __init__(self, file: HDF5File, options: ReadOptions) -> None:
         super().__init__(file, options)

@@ -15,7 +15,7 @@ from pyg_hep.io.numbers import as_floats, as_integers
 
 __all__ = ["HDF5File", "HDF5Writer", "extend"]
 
-_GZIP_LEVEL = 1
+_GZIP_LEVEL, _ATTRIBUTE_BYTES = 1, 60_000
 _CHUNK_CACHE_BYTES, _CHUNK_NUMBERS = 8 << 20, 1 << 15
 # Gzip shrinks even zeros only a thousand times.
 _SMALL_BYTES, _MOST_COMPRESSION = 1 << 26, 20_000
@@ -163,7 +163,7 @@ class HDF5Writer:
 
     def __init__(self, path: Path, format_version: int, **attributes: Any) -> None:
         self._file = h5py.File(path, "w", locking=False)
-        self._file.attrs.update(format_version=format_version, **attributes)
+        self.set_attributes(format_version=format_version, **attributes)
 
     def __enter__(self) -> Self:
         return self
@@ -176,8 +176,15 @@ class HDF5Writer:
         extend(self._file, name, rows)
 
     def set_attributes(self, **attributes: Any) -> None:
-        """Set file attributes."""
-        self._file.attrs.update(attributes)
+        """Text gets a fixed length, since HDF5 can hang on a damaged heap of other strings."""
+        for name, value in attributes.items():
+            stored = np.asarray(value)
+            if (
+                stored.dtype.kind == "U"
+                and (text := np.char.encode(stored)).nbytes < _ATTRIBUTE_BYTES
+            ):
+                value = text
+            self._file.attrs[name] = value
 
     def replace(self, name: str, values: NDArray) -> None:
         """Set a small dataset, whose shape never changes."""

@@ -9,7 +9,7 @@ from pyg_hep.io.options import MAX_VIEWS
 from pyg_hep.io.reader import Reader
 from pyg_hep.schema import NONE, NOVA_CLASSES, NOVA_VIEWS, WIRE_VIEWS
 
-__all__ = ["NOVA_CODES", "Labels", "view_names"]
+__all__ = ["NOVA_CODES", "Labels", "is_whole", "view_names"]
 
 # NOvA's codes: none, electron, muon, proton, neutron, pion, pi0, photon, mostly hadronic,
 # mostly electromagnetic, mostly muon, unknown.
@@ -32,25 +32,41 @@ class Labels:
         self.classes, self.meanings, self.others = tuple(classes), dict(meanings), others
 
     @classmethod
-    def numbered(cls, classes: Sequence[str]) -> "Labels":
-        """A label is a class's number or its name."""
-        meanings = {str(number): number for number in range(NONE, len(classes))}
-        meanings |= {name.casefold(): number for number, name in enumerate(classes)}
-        return cls(classes, meanings | {"": NONE})
+    def named(cls, classes: Sequence[str]) -> "Labels":
+        """A label is a class's name."""
+        meanings = {name.casefold(): number for number, name in enumerate(classes)}
+        return cls(classes, {str(NONE): NONE, "": NONE} | meanings)
 
-    def chosen(self, wanted: Mapping[str, Sequence[str]] | Sequence[str] | None) -> "Labels":
-        """The user's classes: labels for each name, some of our names, or names for 0, 1, ..."""
+    @classmethod
+    def numbered(cls, classes: Sequence[str]) -> "Labels":
+        """A label is a class's number, or else its name."""
+        numbers = {str(number): number for number in range(len(classes))}
+        return cls(classes, cls.named(classes).meanings | numbers)
+
+    def chosen(self, reader: Reader, any_word: bool = False) -> "Labels":
+        """The user's classes: labels for each name, some of our names, or names for 0, 1, ...
+
+        With `any_word` a label may be a word that we do not know, since another file may have it.
+        """
+        wanted, known = reader.options.classes, {name.casefold() for name in self.classes}
         if wanted is None:
             return self
         if not isinstance(wanted, Mapping):
-            if not set(wanted) <= set(self.classes):
+            if not (any_word or all(n.casefold() in known or is_whole(n) for n in wanted)):
                 return Labels.numbered(wanted)
-            wanted = {name: [name] for name in wanted}
+            wanted = {name: (name,) for name in wanted}
         new = {label.casefold(): n for n, labels in enumerate(wanted.values()) for label in labels}
+        for label in () if any_word else new:
+            if label not in known and not label.isdecimal():
+                raise reader.file.error(
+                    f"classes: {label} is neither a label, as a number with no sign, nor one of "
+                    f"{', '.join(self.classes)}"
+                )
         # One of our class names stands for all the labels that mean it.
         by_name = [*(new.get(name.casefold(), NONE) for name in self.classes), NONE, NONE]
         kept = {label: by_name[old] for label, old in self.meanings.items()}
-        return Labels(list(wanted), kept | new, by_name[self.others])
+        kept |= {label: number for label, number in new.items() if label not in known}
+        return Labels(list(wanted), kept, by_name[self.others])
 
     def of_distinct(self, labels: Sequence[object]) -> NDArray:
         """The classes of a few labels. One that has no meaning gives a number under -1."""
@@ -68,6 +84,11 @@ class Labels:
         cause = f"the {name} {{}}, which is none of its classes; name them with --classes"
         reader.refuse(found < NONE, first, cause, label)
         return found
+
+
+def is_whole(text: str) -> bool:
+    """Whether a label is a whole number, and not a word."""
+    return text.removeprefix("-").isdecimal()
 
 
 NOVA_CODES = Labels(NOVA_CLASSES, {str(code): n for code, n in enumerate(_CLASS_OF_CODE)})

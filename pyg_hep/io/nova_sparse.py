@@ -58,7 +58,7 @@ class NovaSparseFile(Reader):
         self.geometry = self._map.geometry
         self.views = view_names(self._map.views, self, file.texts("views"))
         stored = file.texts("classes")
-        self._labels = (Labels.numbered(stored) if stored else NOVA_CODES).chosen(options.classes)
+        self._labels = (Labels.numbered(stored) if stored else NOVA_CODES).chosen(self)
         self.classes = self._labels.classes
         blocks = (file.read(_INDEX, *rows)[:, :1] for rows in row_blocks(hits))
         keys, ptr = find_runs((as_integers(b, _INDEX, file) for b in blocks), file)
@@ -97,8 +97,12 @@ class NovaSparseFile(Reader):
         if not stored or not 2 <= math.prod(stored) <= 4:
             raise self.file.error(f"expected 2 to 4 numbers in {_SHAPE}, but its shape is {stored}")
         numbers = self.file.integers(_SHAPE).reshape(-1).tolist()
-        shape = MapShape(*[default.views, *numbers][-3:])
-        if not all(0 < side <= MAX_MAP_SIDE for side in shape):
+        shape, flat = MapShape(*[default.views, *numbers][-3:]), default == NOVA_SHAPE
+        if flat and numbers[1:] == [default.size]:  # (events, pixels)
+            return default
+        # Otherwise a number of events or of pixels could pass for a side, or for the views.
+        doubtful = flat and (shape.views not in (2, 3) or (len(numbers) == 2 and numbers[1] > 8000))
+        if doubtful or not all(0 < side <= MAX_MAP_SIDE for side in shape):
             raise self.file.error(
                 f"expected {_SHAPE} to end in the views and their two sides, each of 1 to "
                 f"{MAX_MAP_SIDE:,}, but it is {tuple(numbers)}"

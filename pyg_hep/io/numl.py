@@ -42,7 +42,7 @@ class NumlFile(Reader):
     def __init__(self, file: HDF5File, options: ReadOptions) -> None:
         super().__init__(file, options)
         names = file.names()
-        self._labels = _LABELS.chosen(options.classes)
+        self._labels = _LABELS.chosen(self)
         self.views = view_names(len(options.views or WIRE_VIEWS), self)
         self.classes = self._labels.classes
         truth = _DEPOSITS in names or _PARTICLES in names

@@ -71,4 +71,8 @@ class ReadOptions(Settings):
     def _check_names(cls, names: Any) -> Any:
         if names is not None and not len(names) == len(set(names)) <= MAX_CLASSES:
             raise ValueError(f"expected at most {MAX_CLASSES} names, and none twice")
+        if isinstance(names, dict):
+            labels = [label.casefold() for own in names.values() for label in own]
+            if len(set(labels)) < len(labels):
+                raise ValueError(f"{max(labels, key=labels.count)} is in two classes")
         return names

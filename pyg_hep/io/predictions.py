@@ -73,8 +73,8 @@ class PredictionFile:
         file.require_version(FORMAT_VERSION)
         if (classes := file.texts("classes")) is None:
             raise file.error(f"has no attribute classes to name the columns of {PROBABILITY}")
-        self.classes, self._has_events = classes, "event_id" in names
-        self.hits = file.common_length([PRONG, *["event_id"] * self._has_events])
+        self.classes, self._identifiers = classes, {"event_id", *IDENTIFIERS} & set(names)
+        self.hits = file.common_length([PRONG, *sorted(self._identifiers)])
         if (shape := file.shape(PROBABILITY)) != (self.hits, len(self.classes)):
             raise file.error(
                 f"has {self.hits} prongs and {len(self.classes)} classes, "
@@ -84,11 +84,12 @@ class PredictionFile:
         self.job: tuple[int, ...] = tuple(job) if len(job) == 2 else (0, 1)
         file.close()
 
-    def read(self, row: int, event: NDArray) -> tuple[NDArray, NDArray]:
-        """Probabilities and prongs from `row` on, for hits that have these `event_id`s."""
+    def read(self, row: int, identifiers: Mapping[str, NDArray]) -> tuple[NDArray, NDArray]:
+        """Probabilities and prongs from `row` on, for hits that have these identifiers."""
+        event = identifiers["event_id"]
         rows = row, row + len(event)
-        if self._has_events:
-            other = self.file.integers("event_id", *rows).reshape(-1) != event
+        for name in self._identifiers & identifiers.keys():
+            other = self.file.integers(name, *rows).reshape(-1) != identifiers[name]
             self._refuse(other, event, "belong to another event, so this is for other data")
         probability = self.file.read(PROBABILITY, *rows).astype(np.float64)
         total = probability.sum(axis=1)
@@ -122,11 +123,14 @@ class Predictions:
 
     def read(self, row: int, columns: HitColumns) -> tuple[NDArray, NDArray]:
         """Probabilities and prongs for the hits of `columns`, starting at `row`."""
-        event = columns.events["event_id"][columns.event]
+        identifiers = _identifiers(columns, columns.event)
         found = [(np.empty((0, len(self.classes))), np.empty(0, np.int64))]
         for part, start, stop in zip(self._parts, self._ptr, self._ptr[1:], strict=False):
-            if len(own := event[max(start - row, 0) : max(stop - row, 0)]):
-                found.append(part.read(max(row - start, 0), own))
+            own = slice(max(start - row, 0), max(stop - row, 0))
+            if len(columns.event[own]):
+                found.append(
+                    part.read(max(row - start, 0), {k: v[own] for k, v in identifiers.items()})
+                )
             else:
                 part.file.close()
         probability, prong = map(np.concatenate, zip(*found, strict=True))

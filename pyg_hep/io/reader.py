@@ -33,6 +33,8 @@ class Reader(ABC):
     geometry: Geometry = PixelMap()
     views: tuple[str, ...] = (CELL,)
     classes: tuple[str, ...] = ()
+    are_voxels = False
+    """Whether its cells are the coarse voxels of an image."""
     ptr: NDArray
     """Event i has the hits `ptr[i] : ptr[i + 1]`."""
     event_ids: NDArray
@@ -117,11 +119,12 @@ class Reader(ABC):
                 refuse(~finite, f"a NaN or infinite {'cell' if showers else meaning}")
         if showers:
             refuse(hits["x"] < 0, "a negative energy")
-        if (
-            "prong" in hits
-            and not -1 <= hits["prong"].min(initial=0) <= hits["prong"].max(initial=0) < 2**31
-        ):
-            refuse((hits["prong"] < -1) | (hits["prong"] >= 2**31), "a prong number out of range")
+        ranges = {"view": (0, len(self.views)), "y": (-1, len(self.classes)), "prong": (-1, 2**31)}
+        for name in ranges.keys() & hits.keys() if len(hits["x"]) else ():
+            (low, high), own = ranges[name], hits[name]
+            if own.min() < low or own.max() >= high:
+                noun = "class" if name == "y" else name
+                refuse((own < low) | (own >= high), f"a {noun} number out of range")
         for name in {"momentum", "theta", "phi"} & events.keys():
             refuse(~np.isfinite(events[name]), "a NaN or infinite momentum or angle", False)
         if "momentum" in events:

@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -62,7 +63,13 @@ class ShowerFile(Reader):
     def stored_geometry(self) -> Geometry | None:
         """The file's attribute `grid`."""
         self.file.require_version(FORMAT_VERSION)
-        return read_geometry(self.file.attribute("grid"), self.file)
+        found, threshold = (
+            read_geometry(self.file.attribute("grid"), self.file),
+            self.options.threshold,
+        )
+        if isinstance(found, Cylinder) and threshold is not None:
+            return found.model_copy(update={"threshold": threshold})
+        return found
 
     def require_slots(self, numbers: int) -> None:
         """Refuse a table that is not (showers, slots, numbers)."""
@@ -118,8 +125,8 @@ class ShowerFile(Reader):
 class ShowerWriter(HDF5Writer, ABC):
     """Appends showers to a new file. A layout says how cells become rows."""
 
-    def __init__(self, path: Path, grid: Calorimeter | FreeCells) -> None:
-        super().__init__(path, FORMAT_VERSION, grid=write_geometry(grid))
+    def __init__(self, path: Path, grid: Calorimeter | FreeCells, **attributes: Any) -> None:
+        super().__init__(path, FORMAT_VERSION, grid=write_geometry(grid), **attributes)
         self.grid = grid
         particles = dict.fromkeys(("momentum", "theta"), np.empty(0))
         hits = {"pos": np.empty((0, 3), np.float32), "x": np.empty((0, 1), np.float32)}

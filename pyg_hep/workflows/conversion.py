@@ -131,8 +131,9 @@ def _nova_sparse(dataset: EventDataset) -> _Target:
 
 def _epic_cells(dataset: EventDataset) -> _Target:
     grid = dataset.require_showers("the ePIC cells layout")
+    flag: dict[str, Any] = {"voxels": True} if dataset.are_voxels else {}
     slots = 5 * int(dataset.sizes.max(initial=512))
-    return _Target(partial(EpicCellsWriter, grid=grid), row_numbers=slots)
+    return _Target(partial(EpicCellsWriter, grid=grid, **flag), row_numbers=slots)
 
 
 def _epic_images(dataset: EventDataset) -> _Target:
@@ -182,7 +183,7 @@ def _within(grid: Grid | Cylinder, block: HitColumns, losses: _Losses) -> HitCol
 
 def _table(parquet: bool, dataset: EventDataset) -> _Target:
     require_pyarrow(dataset.name)
-    settings = parquet, dataset.geometry, dataset.views, dataset.classes
+    settings = parquet, dataset.geometry, dataset.views, dataset.classes, dataset.are_voxels
     return _Target(lambda path: TableWriter(path, *settings))
 
 

@@ -247,7 +247,8 @@ def test_a_reader_of_one_s_own(tmp_path, monkeypatch):
 
 
 @needs_root
-def test_an_rntuple_reads_as_the_tree_does(tmp_path):
+@pytest.mark.parametrize("nested", [True, False])
+def test_an_rntuple_reads_as_the_tree_does(tmp_path, nested):
     import awkward
     import uproot
 
@@ -264,6 +265,6 @@ def test_an_rntuple_reads_as_the_tree_does(tmp_path):
         "MCParticles": record("MCParticles", "generatorStatus", momentum=momentum),
     }
     with uproot.recreate(path := tmp_path / "tuple.root") as file:
-        file.mkrntuple("events", awkward.Array(fields))
+        file.mkrntuple("events", awkward.Array(fields if nested else branches))
     expected = opened(make("root", tmp_path))
     assert_close(opened(path).batch([4, 2]).to_dict(), expected.batch([4, 2]).to_dict())

@@ -37,6 +37,9 @@ def opened(folder, text, **options):
         "Run 12, café, 2 views\n\n" + CLEAN,
         "Hits of run 12,,,,,,\n" + CLEAN + "# the end\n",
         "# " + CLEAN,
+        CLEAN.replace("prong\n", 'prong\n# a,"b\n#4,xz,1,1,1,muon,0\n  ,  ,  ,  ,  ,  ,  \n'),
+        CLEAN.replace("\n", ",\n").replace("prong,", "prong"),
+        CLEAN.replace("20.25,,", "20.25,  ,"),
         CLEAN.replace("xz", '"xz"').replace("1.5", '"15e-1"').replace(",0\n", ",0.0\n"),
         CLEAN.replace("\n", ",\n"),
         "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
@@ -71,6 +74,7 @@ def test_columns_aligned_with_spaces(tmp_path):
         ("16777216", "2.5", "event has numbers that are not whole"),
         ("16777216", "16777217", "event 16777217 are not in consecutive rows"),
         (",photon,3\n", "", "expected 7 fields.*'16777216,yz,7,1,2' has 5"),
+        ("muon,0", 'muon,"0', "a quote is not closed in the row '16777217,xz"),
         (",3\n", ",-4\n", "a prong number out of range"),
     ],
 )
@@ -95,6 +99,29 @@ def test_a_mapping_and_classes(tmp_path):
         opened(tmp_path, text, columns=mapping, classes=["a", "b"])
     with pytest.raises(InputError, match="has no column charge for value; its columns are run"):
         opened(tmp_path, text, columns={"value": "charge"})
+
+
+def test_words_are_chosen_by_name_and_numbers_survive_conversion(tmp_path):
+    hits = {
+        "event": [1] * 3,
+        "view": [0] * 3,
+        "plane": [1, 2, 3],
+        "cell": [1] * 3,
+        "value": [1] * 3,
+    }
+    words = hits | {"label": ["Muon", "", "kaon"], "prong": [0, None, 1]}
+    for classes, expected in (None, [1, -1, 0]), (["electron", "muon"], [1, -1, -1]):
+        found = pyg_hep.open_dataset(words, classes=classes)[0]["xz"]
+        assert (found.y.tolist(), found.prong.tolist()) == (expected, [0, -1, 1])
+    for layout in "nova-sparse", "parquet", "csv":
+        pyg_hep.convert(hits | {"label": [3, 1, 2]}, tmp_path / layout, layout)
+        events = pyg_hep.open_dataset(tmp_path / layout)
+        assert [events.classes[y] for y in events[0]["xz"].y] == ["3", "1", "2"]
+        assert pyg_hep.open_dataset(tmp_path / layout, classes=["2", "9"])[0]["xz"].y.tolist() == [
+            -1,
+            -1,
+            0,
+        ]
 
 
 def test_files_that_each_lack_a_class_agree_on_its_number(tmp_path):

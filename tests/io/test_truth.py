@@ -13,7 +13,7 @@ from tests.helpers import write
 @pytest.mark.parametrize(
     ("classes", "labels"),
     [
-        (["electron", "muon"], [-1, 0, 1, -1, 1]),
+        (["Electron", "muon"], [-1, 0, 1, -1, 1]),
         ({"track": ["muon", 3], "shower": "electron"}, [-1, 1, 0, 0, 0]),
         (list("abcdefghijk"), [0, 1, 2, 3, 10]),
     ],
@@ -23,6 +23,9 @@ def test_the_user_s_classes_for_nova_s_codes(tmp_path, classes, labels):
     path = write(tmp_path / "a.h5", columns | {"cvnmap_label": [0, 1, 2, 3, 10]})
     events = pyg_hep.open_dataset(path, classes=classes)
     assert (events.classes, events[0]["xz"].y.tolist()) == (tuple(classes), labels)
+    for wrong, cause in ({"a": "muons"}, "muons is neither"), ({"a": 1, "b": 1}, "1 is in two"):
+        with pytest.raises(InputError, match=cause):
+            pyg_hep.open_dataset(path, classes=wrong)
     with pytest.raises(InputError, match="options: clases: there is no such setting"):
         pyg_hep.open_dataset(path, clases=classes)
 

@@ -70,6 +70,16 @@ def test_a_ragged_calo_challenge_file_comes_back(tmp_path, through):
     assert_close(read(tmp_path / "c.h5"), original)
 
 
+@pytest.mark.parametrize("through", ["epic-cells", TABLES[1]])
+def test_voxels_are_not_summed_a_second_time(tmp_path, through):
+    grid = pyg_hep.geometry.EPIC.model_dump() | {"shape": [55, 55, 60]}
+    path = layouts.hdf5(tmp_path / "a.h5", layouts.epic_cells(*random_cells(0)))
+    pyg_hep.convert(pyg_hep.open_dataset(path, grid=grid), tmp_path / "b.h5", "epic-images")
+    pyg_hep.convert(tmp_path / "b.h5", tmp_path / "c", through)
+    pyg_hep.convert(tmp_path / "c", tmp_path / "d.h5", "epic-images")
+    np.testing.assert_equal(read(tmp_path / "d.h5"), read(tmp_path / "b.h5"))
+
+
 def test_boxes_are_summed_in_rings_about_the_particle_s_line(tmp_path):
     cells = {"event": np.zeros(3, int), "energy": np.array([1.0, 2, 4]), "z": np.full(3, 3821.5)}
     cells |= {"x": np.array([1000.0, 1200, 2000]), "y": np.array([100.0, -100, 0])}

@@ -11,7 +11,7 @@ from pyg_hep.geometry import PixelMap
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.showers import read_geometry
-from pyg_hep.io.tables.dialect import find_dialect, single_spaced
+from pyg_hep.io.tables.dialect import find_dialect, plain_lines
 from pyg_hep.io.tables.hit_table import Column, HitTable
 from pyg_hep.settings import Settings
 
@@ -27,6 +27,7 @@ class TableDescription(Settings):
     format_version: int = FORMAT_VERSION
     map: PixelMap | None = None
     grid: str | None = None
+    voxels: bool = False
     views: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
 
@@ -56,6 +57,7 @@ class ParquetFile(HitTable):
                 raise file.error(f"has format version {values['format_version']}; upgrade pyg_hep")
             names = schema.names
         stored = TableDescription.read(values, file.path)
+        self.are_voxels = stored.voxels
         geometry = stored.map or read_geometry(stored.grid, file)
         self.open_table(names, max(self._groups, 1), geometry, stored.views, stored.classes)
 
@@ -98,7 +100,7 @@ class CsvFile(HitTable):
         assert dialect is not None
         self._dialect, self._cuts = dialect, [dialect.start]
         while (at := self._cuts[-1] + _CSV_CHUNK_BYTES) < size - _LONGEST_LINE:
-            self._cuts.append(at + len(file.read_bytes(at, _LONGEST_LINE).splitlines()[0]))
+            self._cuts.append(at + len(file.read_bytes(at, _LONGEST_LINE).splitlines(True)[0]))
         self._cuts.append(size)
         self.open_table(dialect.names, len(self._cuts) - 1)
 
@@ -109,30 +111,31 @@ class CsvFile(HitTable):
 
         all_names, separator, decimal, _ = self._dialect
         start, stop = self._cuts[number : number + 2]
-        text, bad = self.file.read_bytes(start, stop - start), []
-        text = single_spaced(text) if separator == " " else text
+        text, odd_rows = plain_lines(self.file.read_bytes(start, stop - start), separator), []
 
         def skip_or_stop(row: Any) -> str:
-            if row.text.strip(f" \t{separator}")[:1] in ("", "#"):
-                return "skip"
-            bad.append(row)
-            return "error"
+            odd_rows.append(row)
+            return "error" if row.text.strip(f" \t{separator}") else "skip"
 
         places = [str(all_names.index(name)) for name in names]
         with self.file.reporting_damage():
             try:
                 table = csv.read_csv(
-                    pyarrow.BufferReader(text or b"\n"),
+                    pyarrow.BufferReader(text),
                     csv.ReadOptions(
                         use_threads=False,
                         column_names=[str(n) for n in range(len(all_names))],
                         block_size=len(text) + 1,
                     ),
-                    csv.ParseOptions(delimiter=separator, invalid_row_handler=skip_or_stop),
+                    csv.ParseOptions(
+                        delimiter=separator,
+                        ignore_empty_lines=False,
+                        invalid_row_handler=skip_or_stop,
+                    ),
                     csv.ConvertOptions(
                         include_columns=places,
                         decimal_point=decimal,
-                        null_values=["", " ", "NA", "NaN", "nan"],
+                        null_values=[*(" " * n for n in range(32)), "NA", "NaN", "nan"],
                         true_values=[],
                         false_values=[],
                         strings_can_be_null=True,
@@ -140,12 +143,17 @@ class CsvFile(HitTable):
                     ),
                 )
             except pyarrow.ArrowInvalid:
-                if not bad:
+                if not odd_rows:
                     raise
                 raise self.file.error(
                     f"expected {len(all_names)} fields, as in its header, but the row "
-                    f"{bad[0].text[:80]!r} has {bad[0].actual_columns}"
+                    f"{odd_rows[-1].text[:80]!r} has {odd_rows[-1].actual_columns}"
                 ) from None
+            if b'"' in text and table.num_rows + len(odd_rows) != text.count(b"\n"):
+                line = next((own for own in text.splitlines() if own.count(b'"') % 2), text)
+                raise self.file.error(
+                    f"a quote is not closed in the row {line[:80].decode(errors='replace')!r}"
+                )
             return [
                 _column(table[p], name, self.file) for p, name in zip(places, names, strict=True)
             ]

@@ -2,12 +2,11 @@
 
 import csv
 import re
-from itertools import pairwise
 from typing import NamedTuple
 
 from pyg_hep.io.input_file import InputFile
 
-__all__ = ["Dialect", "find_dialect", "single_spaced"]
+__all__ = ["Dialect", "find_dialect", "plain_lines"]
 
 _HEAD_BYTES, _HEAD_LINES, _LEAST_COLUMNS = 1 << 16, 200, 3
 _SEPARATORS = "\t", ";", "|", ",", " "
@@ -25,8 +24,19 @@ class Dialect(NamedTuple):
     start: int
 
 
-def single_spaced(text: bytes) -> bytes:
-    """Columns that are aligned with spaces, with one space between them."""
+def plain_lines(text: bytes, separator: str) -> bytes:
+    """Valid UTF-8 in which each line ends in a line feed, and none is a comment."""
+    if not text.isascii():
+        text = text.decode(errors="replace").encode()
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"#" in text:
+        text = re.sub(rb'(?m)^[ \t"]*#.*\n?', b"", text)
+    text = _single_spaced(text) if separator == " " else text
+    return text if text.endswith(b"\n") else text + b"\n"
+
+
+def _single_spaced(text: bytes) -> bytes:
     return re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]+", b" ", text))
 
 
@@ -44,21 +54,24 @@ def find_dialect(file: InputFile) -> Dialect | None:
 
 
 def _with_separator(lines: list[tuple[bytes, int]], separator: str) -> Dialect | None:
-    rows = [(_fields(line, separator), end) for line, end in lines]
-    # A file of only a header is a table with no rows.
-    only = [(rows[0][0][:1] + ["0"] * (len(rows[0][0]) - 1), 0)] if len(rows) == 1 else []
-    for (names, end), (first, _) in pairwise(rows + only * (separator != " ")):
-        is_header = len(names) >= _LEAST_COLUMNS and not any(map(_NUMBER.fullmatch, names))
-        if is_header and len(first) == len(names) and any(map(_NUMBER.fullmatch, first)):
-            fields = (field for row, stop in rows if stop > end for field in row)
-            commas = [field for field in fields if _DECIMAL_COMMA.fullmatch(field)]
+    data = [(_fields(line, separator), end) for line, end in lines if line.lstrip()[:1] != b"#"]
+    for line, end in lines:
+        names, below = _fields(line, separator), [row for row, stop in data if stop > end]
+        if len(names) < _LEAST_COLUMNS or any(map(_NUMBER.fullmatch, names)):
+            continue
+        if not below:  # a table with no rows
+            return None if separator == " " else Dialect(names, separator, ".", end)
+        first = below[0]
+        fits = len(first) >= len(names) and not any(first[len(names) :])
+        if fits and any(map(_NUMBER.fullmatch, first)):
+            commas = [field for row in below for field in row if _DECIMAL_COMMA.fullmatch(field)]
             # 1,234 alone could be a thousand, so it stays text, which is then refused.
-            is_decimal = not all(map(_THOUSANDS.fullmatch, commas))
-            return Dialect(names, separator, "," if is_decimal else ".", end)
+            decimal = "." if all(map(_THOUSANDS.fullmatch, commas)) else ","
+            return Dialect(names + first[len(names) :], separator, decimal, end)
     return None
 
 
 def _fields(line: bytes, separator: str) -> list[str]:
-    line = single_spaced(line) if separator == " " else line
+    line = _single_spaced(line) if separator == " " else line
     text = line.decode("utf-8-sig", errors="replace").rstrip("\r\n").removeprefix("#").lstrip(" ")
     return [field.strip() for field in next(csv.reader([text], delimiter=separator), [])]

@@ -11,9 +11,9 @@ from pyg_hep.geometry import FreeCells, Geometry, PixelMap
 from pyg_hep.io.calo_challenge import read_binning
 from pyg_hep.io.event_runs import describe_key, find_runs
 from pyg_hep.io.hits import pointers
-from pyg_hep.io.labels import Labels, view_names
+from pyg_hep.io.labels import Labels, is_whole, view_names
 from pyg_hep.io.numbers import as_floats, as_integers
-from pyg_hep.io.options import MAX_CLASSES, MAX_VIEWS
+from pyg_hep.io.options import MAX_CLASSES
 from pyg_hep.io.reader import Reader
 from pyg_hep.io.tables.roles import (
     CELL_ROLES,
@@ -211,30 +211,28 @@ class HitTable(Reader):
 
     def _name_views(self, stored: Sequence[str] | None) -> None:
         seen = {text.casefold() for text in self._seen["view"]}
-        if all(text.isdecimal() for text in seen):
+        numbers = not stored and all(text.isdecimal() for text in seen)
+        if numbers:
             count = max([2, *(int(text) + 1 for text in seen)])
-            self.views = view_names(len(self.options.views or stored or ()) or count, self, stored)
+            self.views = view_names(len(self.options.views or ()) or count, self)
         else:
             usual = (views for views in (NOVA_VIEWS, WIRE_VIEWS) if seen <= set(views))
-            self.views = tuple(self.options.views or stored or next(usual, sorted(seen)))
-        self._views = Labels.numbered(self.views)
-        if len(self.views) > MAX_VIEWS or (self._views.of_distinct(list(seen)) < 0).any():
+            names = stored or self.options.views or next(usual, sorted(seen))
+            self.views = view_names(len(names), self, names)
+        self._views = (Labels.numbered if numbers else Labels.named)(stored or self.views)
+        if (self._views.of_distinct(list(seen)) < 0).any():
             raise self.file.error(
-                f"has the views {_some(seen)}, but expected {_some(self.views)}, at most "
-                f"{MAX_VIEWS}; name them with --views"
+                f"has the views {_some(seen)}, but expected {_some(self.views)}; "
+                f"name them with --views"
             )
 
     def _name_classes(self, stored: Sequence[str] | None) -> None:
         seen = {text.casefold() for text in self._seen["label"]} - {str(NONE), ""}
-        if stored or not (seen or "label" in self._names):
-            labels = Labels.numbered(stored or ())
-        elif seen <= set(NOVA_CLASSES):
-            labels = Labels.numbered(NOVA_CLASSES)
-        else:
-            # Numbers could be NOvA's codes or class numbers, so they are only named as themselves.
-            names = sorted(seen, key=lambda text: (float(text) if _is_number(text) else 0, text))
-            labels = Labels(names, {str(NONE): NONE} | {text: n for n, text in enumerate(names)})
-        self._labels = labels.chosen(self.options.classes)
+        # Numbers could be NOvA's codes or class numbers, so they are only named as themselves.
+        found = sorted(seen, key=lambda text: (int(text) if is_whole(text) else 0, text))
+        usual = "label" in self._names and seen <= set(NOVA_CLASSES)
+        labels = Labels.named(stored or (NOVA_CLASSES if usual else found))
+        self._labels = labels.chosen(self, any_word=not all(map(is_whole, seen)))
         self.classes = self._labels.classes
         unknown = [text for text in seen if self._labels.of_distinct([text])[0] < NONE]
         if unknown or len(self.classes) > MAX_CLASSES:

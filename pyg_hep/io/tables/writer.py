@@ -26,12 +26,13 @@ class TableWriter:
         geometry: Geometry,
         views: Sequence[str],
         classes: Sequence[str],
+        voxels: bool,
     ) -> None:
         self._path, self._parquet, self._writer = path, parquet, None
         self._description = (
             TableDescription(map=geometry, views=tuple(views), classes=tuple(classes))
             if isinstance(geometry, PixelMap)
-            else TableDescription(grid=write_geometry(geometry))
+            else TableDescription(grid=write_geometry(geometry), voxels=voxels)
         )
 
     def __enter__(self) -> Self:
