@@ -136,6 +136,15 @@ def test_imports_stay_light(module, absent):
     assert python("-c", code, cwd=ROOT).stdout == "[]\n"
 
 
+def test_info_and_convert_load_no_torch():
+    commands = ["info", "a.h5"], ["convert", "a.h5", "--to", "nova-sparse", "--out", "b.h5"]
+    write("a.h5", sample_columns("nova", 3))
+    code = (
+        f"import sys, pyg_hep.cli as c; print([*map(c.main, {commands})], 'torch' in sys.modules)"
+    )
+    assert python("-c", code).stdout.endswith("[0, 0] False\n")
+
+
 @pytest.mark.slow
 def test_kernels_work_with_nowhere_to_cache_them():
     code = "import torch, pyg_hep; print(pyg_hep.ops.knn_graph(torch.eye(2), 1).tolist())"

@@ -115,7 +115,9 @@ def export(options: Namespace) -> None:
 
 
 def _open(files: Any, options: Namespace) -> Any:
-    return pyg_hep.open_dataset(files, **reading_options(options))
+    from pyg_hep.io.opening import open_files
+
+    return open_files(files, **reading_options(options))
 
 
 def _run_inputs(options: Namespace) -> tuple[Any, Any, str]:

@@ -1,32 +1,24 @@
 """A lazy PyG data set over one or many files."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch_geometric.data import Batch, Dataset, HeteroData
 
 from pyg_hep.data.collate import to_batch, to_event
-from pyg_hep.errors import InputError, naming
-from pyg_hep.geometry import EPIC, Calorimeter, FreeCells, PixelMap
-from pyg_hep.io.hits import HitColumns, pointers
+from pyg_hep.io.event_files import EventFiles
+from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.opening import Source, open_files
 from pyg_hep.io.reader import Reader
-from pyg_hep.schema import NONE
 
-__all__ = ["EventDataset", "Transform", "cut_into_runs"]
+__all__ = ["EventDataset", "open_dataset"]
 
 Transform = Callable[[HeteroData], HeteroData]
 
-# Reading across a gap of this many hits is cheaper than starting another read.
-_GAP_HITS = 2_000
-_BLOCK_HITS, _BLOCK_EVENTS = 1 << 18, 1 << 12
-_MAX_OPEN_FILES = 16
 
-
-class EventDataset(Dataset):
+class EventDataset(EventFiles, Dataset):
     """Events as `HeteroData`, read when they are asked for. `open_dataset` makes one.
 
     Each node type has `pos`, `x`, `hit_id` (the hit's row within its event) and, where the files
@@ -35,43 +27,8 @@ class EventDataset(Dataset):
     """
 
     def __init__(self, readers: Sequence[Reader], transform: Transform | None) -> None:
-        super().__init__(transform=transform)
-        self._readers, first = list(readers), readers[0]
-        self.optional = first.optional
-        """The attributes that not every file has, such as `y` and `prong`."""
-        for reader in readers[1:]:
-            if _contents(reader) != _contents(first) or reader.geometry != first.geometry:
-                raise reader.file.error(
-                    f"has {_contents(reader)}, but {first.file.path} has {_contents(first)}"
-                )
-        self.format = ", ".join(dict.fromkeys(reader.format for reader in readers))
-        self.geometry, self.views, self.options = first.geometry, first.views, first.options
-        self.classes = tuple(dict.fromkeys(name for reader in readers for name in reader.classes))
-        self.paths = [reader.file.path for reader in readers]
-        self._file_ptr = pointers(np.array([len(reader.ptr) - 1 for reader in readers]))
-        self._sizes = np.concatenate([np.diff(reader.ptr) for reader in readers])
-        self._open_files: dict[int, None] = {}
-
-    @property
-    def name(self) -> str:
-        """The files, for a message."""
-        others = len(self.paths) - 1
-        return str(self.paths[0]) + (f" (and {others} more)" if others else "")
-
-    @property
-    def inputs(self) -> list[Path]:
-        """Every file that is read, which no output may replace."""
-        return [*self.paths, *filter(None, [self.options.binning])]
-
-    @property
-    def are_voxels(self) -> bool:
-        """Whether its cells are the coarse voxels of an image."""
-        return self._readers[0].are_voxels or self.geometry == EPIC.voxels()
-
-    @property
-    def sizes(self) -> NDArray:
-        """Hits in each event."""
-        return self._sizes if self._indices is None else self._sizes[np.array(self._indices, int)]
+        Dataset.__init__(self, transform=transform)
+        EventFiles.__init__(self, readers)
 
     @property
     def num_classes(self) -> int:
@@ -86,26 +43,6 @@ class EventDataset(Dataset):
         """The event at a position in the files, without the transform."""
         return to_event(self._read(np.array([range(self.len())[idx]])), self.views)
 
-    def columns(self, events: ArrayLike) -> HitColumns:
-        """Events, by position or by mask, as NumPy columns, without the transform."""
-        selection, chosen = self.indices(), np.asarray(events).reshape(-1)
-        if chosen.dtype == bool:
-            chosen = np.arange(len(selection))[chosen]
-        if self._indices is None and chosen.size and 0 <= chosen.min() <= chosen.max() < len(self):
-            return self._read(chosen.astype(np.int64, casting="same_kind"))
-        return self._read(np.array([selection[event] for event in chosen.tolist()], np.int64))
-
-    def has_distinct_numbers(self) -> bool:
-        """Whether no two events share an `event_id`."""
-        numbers = np.concatenate([reader.event_ids for reader in self._readers])
-        numbers = numbers if self._indices is None else numbers[np.array(self._indices, int)]
-        return len(np.unique(numbers)) == len(numbers)
-
-    def blocks(self, most_events: int = _BLOCK_EVENTS) -> Iterator[HitColumns]:
-        """All events in order, as NumPy columns of bounded size."""
-        runs = cut_into_runs(self.sizes, _BLOCK_HITS, min(most_events, _BLOCK_EVENTS))
-        return map(self.columns, runs)
-
     def collate(self, columns: HitColumns) -> Batch:
         """The `Batch` that PyG's `DataLoader` would make of these events, transform included."""
         batch = to_batch(columns, self.views)
@@ -117,109 +54,29 @@ class EventDataset(Dataset):
         """The given events as one `Batch`, sliced from the columns at once."""
         return self.collate(self.columns(events))
 
-    def close(self) -> None:
-        """Release the files until they are next read."""
-        for reader in self._readers:
-            reader.file.close()
-
-    def with_classes(self, classes: Sequence[str], owner: str) -> "EventDataset":
-        """The same events, with `y` indexing the classes of `owner`, which must include ours."""
-        if "y" in self.optional and not set(self.classes) <= set(classes):
-            raise InputError(
-                f"{self.name}: has the classes {', '.join(self.classes)}, but {owner} has "
-                f"{', '.join(classes)}; name the file's with --classes"
-            )
-        renamed = copy.copy(self)
-        renamed.classes = tuple(classes)
-        return renamed
-
-    def require_map(self, purpose: str, truth: bool = False) -> PixelMap:
-        """The size of the views. Refuses showers and, if asked, files that lack truth."""
-        if not isinstance(self.geometry, PixelMap):
-            raise InputError(f"{self.name}: holds showers, but {purpose} needs multi-view events")
-        self._require_fields(purpose, *("y", "prong") * truth)
-        return self.geometry
-
-    def require_showers(self, purpose: str, particles: bool = True) -> Calorimeter | FreeCells:
-        """The calorimeter. Refuses multi-view events and, if asked, showers with no particle."""
-        if isinstance(self.geometry, PixelMap):
-            raise InputError(f"{self.name}: holds multi-view events, but {purpose} needs showers")
-        self._require_fields(purpose, *["momentum"] * particles)
-        return self.geometry
-
-    def require_grid(self, purpose: str, particles: bool = True) -> Calorimeter:
-        """Like `require_showers`, but it also refuses cells on no grid."""
-        if isinstance(grid := self.require_showers(purpose, particles), FreeCells):
-            raise InputError(
-                f"{self.name}: has {grid}, but {purpose} needs one to sum them on; give --grid. "
-                f"`info` shows where the cells lie"
-            )
-        return grid
-
-    def cells(self, columns: HitColumns, grid: Calorimeter) -> tuple[NDArray, NDArray, NDArray]:
-        """What `grid` reads out for these showers: each cell's shower, indices and energy."""
-        with naming(self.name):
-            cell = grid.locate(columns.hits["pos"])
-        return grid.read_out(columns.event, cell, columns.hits["x"][:, 0])
-
-    def _require_fields(self, purpose: str, *names: str) -> None:
-        if missing := [_MEANINGS[name] for name in names if name not in self.optional]:
-            raise InputError(f"{self.name}: {purpose} needs {' and '.join(missing)}, but has none")
-
     def __getitems__(self, events: list[int]) -> list[HeteroData]:
         # torch's DataLoader calls this, so that a batch costs one read.
         columns = self.columns(events)
         found = [to_event(columns.take(np.array([i])), self.views) for i in range(len(events))]
         return found if self.transform is None else [self.transform(event) for event in found]
 
-    def _read(self, events: NDArray) -> HitColumns:
-        if events.size == 0:
-            return self._read_span(0, 0, 0)
-        file = int(np.searchsorted(self._file_ptr, events[0], "right")) - 1
-        if events[-1] < self._file_ptr[file + 1] and (np.diff(events) == 1).all():
-            first = events[0] - self._file_ptr[file]
-            return self._read_span(file, first, first + events.size)
-        wanted, inverse = np.unique(events, return_inverse=True)
-        cuts = np.searchsorted(wanted, self._file_ptr)
-        parts = []
-        for file in np.flatnonzero(np.diff(cuts)).tolist():
-            local = wanted[cuts[file] : cuts[file + 1]] - self._file_ptr[file]
-            ptr = self._readers[file].ptr
-            far = ptr[local[1:]] - ptr[local[:-1] + 1] > _GAP_HITS
-            for run in np.split(local, np.flatnonzero(far) + 1):
-                parts.append(self._read_span(file, run[0], run[-1] + 1).take(run - run[0]))
-        return HitColumns.concatenate(parts).take(inverse)
 
-    def _read_span(self, file: int, first: int, last: int) -> HitColumns:
-        self._open_files[file] = None
-        if len(self._open_files) > _MAX_OPEN_FILES:
-            oldest = next(number for number in self._open_files if number != file)
-            del self._open_files[oldest]
-            self._readers[oldest].file.close()
-        reader = self._readers[file]
-        columns = reader.columns(int(first), int(last))
-        if "y" in columns.hits and reader.classes != self.classes[: len(reader.classes)]:
-            numbers = np.array([*map(self.classes.index, reader.classes), NONE])
-            columns.hits["y"] = numbers[columns.hits["y"]]
-        return replace(columns, events=columns.events | {"file_id": np.full(last - first, file)})
+def open_dataset(
+    source: Source, transform: Transform | None = None, **options: Any
+) -> EventDataset:
+    """Open files of events as a PyG `Dataset`, without loading their hits.
 
+    Args:
+        source: A path, a glob pattern, or a list of either. Or dense maps (events, views, rows,
+            columns), or columns by name, such as a data frame. An open data set is returned as
+            it is.
+        transform: Applied to each event as it is read.
+        **options: What some formats need, such as `collections`: see `pyg_hep.io.ReadOptions`.
 
-_MEANINGS = {"y": "true classes", "prong": "true prongs", "momentum": "each particle's momentum"}
-
-
-def cut_into_runs(sizes: NDArray, max_hits: int, max_events: int | None = None) -> list[NDArray]:
-    """Cut events into consecutive runs within both limits. A run has at least one event."""
-    ptr, runs, start = pointers(sizes), [], 0
-    while start < len(sizes):
-        stop = max(int(np.searchsorted(ptr, ptr[start] + max_hits, "right")) - 1, start + 1)
-        stop = stop if max_events is None else min(stop, start + max_events)
-        runs.append(np.arange(start, stop))
-        start = stop
-    return runs
-
-
-def _contents(reader: Reader) -> str:
-    extras = reader.optional
-    views = f" ({', '.join(reader.views)})" if isinstance(reader.geometry, PixelMap) else ""
-    found = ", ".join(_MEANINGS.get(name, name) for name in extras)
-    return f"{reader.geometry}{views}, with {found or 'no truth'}"
+    Raises:
+        InputError: A file is missing, damaged, of another kind, or listed twice.
+    """
+    if isinstance(source, EventDataset) and transform is not None:
+        raise ValueError("the data set is open already; set its transform instead")
+    files = open_files(source, **options)
+    return files if isinstance(files, EventDataset) else EventDataset(files.readers, transform)

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Batch
 
-from pyg_hep.data.dataset import EventDataset, cut_into_runs
-from pyg_hep.io.hits import HitColumns
+from pyg_hep.data.dataset import EventDataset
+from pyg_hep.io.hits import HitColumns, cut_into_runs
 
 __all__ = ["ShuffledBatches", "Step"]
 

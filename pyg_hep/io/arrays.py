@@ -42,10 +42,6 @@ class _Memory(InputFile):
 class _Maps(DenseMaps):
     format = "dense arrays"
 
-    @classmethod
-    def recognizes(cls, file: InputFile) -> bool:
-        return False
-
     def __init__(self, arrays: Mapping[str, NDArray], options: ReadOptions) -> None:
         super().__init__(_Memory("the arrays"), options)
         self._arrays = {name: a[None] if a.ndim == 3 else a for name, a in arrays.items()}
@@ -68,10 +64,6 @@ class _Maps(DenseMaps):
 
 class _Points(HitTable):
     format = "arrays of hits"
-
-    @classmethod
-    def recognizes(cls, file: InputFile) -> bool:
-        return False
 
     def __init__(self, arrays: Mapping[str, NDArray], options: ReadOptions) -> None:
         super().__init__(_Memory("the arrays"), options)

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from pyg_hep.geometry import Grid
 from pyg_hep.io.hits import HitColumns
-from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.particles import direction, from_vectors
 from pyg_hep.io.reader import Reader
 
@@ -27,11 +26,6 @@ class Binned(Reader):
     """The grid is in the detector's axes. Cells, angles and the grid are then turned together."""
 
     geometry: Grid
-
-    @classmethod
-    def recognizes(cls, file: InputFile) -> bool:
-        """It is no format of its own."""
-        return False
 
     def __init__(self, inner: Reader, grid: Grid, axis: str) -> None:
         super().__init__(inner.file, inner.options)

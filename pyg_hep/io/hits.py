@@ -9,12 +9,23 @@ from numpy.typing import NDArray
 
 from pyg_hep.schema import NONE
 
-__all__ = ["HitColumns", "pointers"]
+__all__ = ["HitColumns", "cut_into_runs", "pointers"]
 
 
 def pointers(sizes: NDArray) -> NDArray:
     """Where each run of rows starts, and where the last one stops."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def cut_into_runs(sizes: NDArray, max_hits: int, max_events: int | None = None) -> list[NDArray]:
+    """Cut events into consecutive runs within both limits. A run has at least one event."""
+    ptr, runs, start = pointers(sizes), [], 0
+    while start < len(sizes):
+        stop = max(int(np.searchsorted(ptr, ptr[start] + max_hits, "right")) - 1, start + 1)
+        stop = stop if max_events is None else min(stop, start + max_events)
+        runs.append(np.arange(start, stop))
+        start = stop
+    return runs
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,9 @@ class Reader(ABC):
         self.file, self.options = file, options
 
     @classmethod
-    @abstractmethod
     def recognizes(cls, file: InputFile) -> bool:
         """Whether the file's content, such as its `names` or first bytes, is of this format."""
+        return False
 
     @abstractmethod
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:

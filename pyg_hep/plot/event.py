@@ -1,7 +1,7 @@
 """The event display: HPST's Figure 1b, with prongs beside it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,10 +12,12 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
-from torch_geometric.data import HeteroData
 
 from pyg_hep.plot.style import class_color, literal, prong_color
 from pyg_hep.schema import NONE
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 __all__ = ["plot_event"]
 
@@ -23,7 +25,7 @@ _SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 _UNLABELLED, _NO_PRONG = "black", "#c8c8c8"
 
 
-def plot_event(event: HeteroData, classes: Sequence[str], title: str = "") -> Figure:
+def plot_event(event: "HeteroData", classes: Sequence[str], title: str = "") -> Figure:
     """Draw every view of one event: classes on the left, prongs on the right.
 
     Truth (`y`, `prong`) is drawn above the predictions of `Segmenter.annotate`, wherever the

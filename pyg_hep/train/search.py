@@ -1,6 +1,5 @@
 """The search for hyperparameters, on Optuna."""
 
-import copy
 import csv
 import os
 from collections.abc import Mapping
@@ -16,9 +15,10 @@ from pyg_hep.data import EventDataset, Source
 from pyg_hep.errors import InputError, require_extra
 from pyg_hep.io.outputs import PathLike, atomic_file, real_path, require_writable
 from pyg_hep.progress import progress_bar
-from pyg_hep.train.config import Range, RunConfig, SweepConfig, load_config
+from pyg_hep.train.config import RunConfig, SweepConfig, load_config
 from pyg_hep.train.folder import describe_data, first_difference, last_metrics
 from pyg_hep.train.run import open_training_data, train_model
+from pyg_hep.train.search_space import Space, checked_space, suggest, values_of, with_values
 from pyg_hep.train.task import Diverged
 from pyg_hep.workers import threads_for, worker_pool
 
@@ -26,20 +26,6 @@ __all__ = ["sweep"]
 
 FORMAT_VERSION = 1
 _JOURNAL, _BEST, _TABLE, _FIGURE = "study.log", "best.yaml", "trials.csv", "trials.png"
-_NEIGHBORS, _WIDTHS = [4, 8, 12, 16], [32, 64, 128]
-# The paper varies neighbours, stages, width and the learning rate. These are each design's own.
-_SPACES: dict[str, dict[str, list[int]]] = {
-    "hybrid": {"neighbors": [9, 12, 16], "pair_blocks": [1, 2, 3, 4], "voxel_width": [48, 96, 144]},
-    "unet": {"neighbors": _NEIGHBORS, "stages": [1, 2, 3], "width": _WIDTHS},
-    "gat": {"neighbors": _NEIGHBORS, "layers": [2, 4, 8], "width": _WIDTHS},
-    "cell_by_cell": {"width": [64, 128, 192], "summed_channels": [12, 24, 48]},
-    "layered": {"blocks": [2, 4, 6], "width": _WIDTHS},
-    "point_cloud": {"blocks": [2, 4, 8], "width": _WIDTHS},
-    "caloscore": {"blocks": [1, 2, 3]},
-}
-_RATE_FACTOR = 4
-
-Space = Mapping[str, Range | list[Any]]
 
 
 @dataclass(frozen=True)
@@ -82,7 +68,7 @@ class _Search:
                 1
             )
             study.sampler = optuna.samplers.TPESampler(seed=int(seed[0]), multivariate=False)
-            values = {key: _suggest(trial, key, options) for key, options in self.space.items()}
+            values = {key: suggest(trial, key, options) for key, options in self.space.items()}
             metrics = self._train(values, self.folder / "trials" / str(trial.number))
             if metrics is None:
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
@@ -92,7 +78,7 @@ class _Search:
     def _train(self, values: dict[str, Any], folder: Path) -> dict[str, float | None] | None:
         """None for values that do not go together, diverge, or need too much memory."""
         try:
-            config = _with(self.config, values)
+            config = with_values(self.config, values)
         except InputError:
             return None
         try:
@@ -144,7 +130,7 @@ def sweep(
     short = short.with_training(processes=1, nodes=1, validation_share=plan.validation_share)
     if workers < 1:
         raise InputError(f"expected at least 1 worker, got {workers}")
-    space, dataset = _checked_space(whole, plan), open_training_data(data, whole)
+    space, dataset = checked_space(whole, plan), open_training_data(data, whole)
     order = np.random.default_rng(short.training.seed).permutation(len(dataset))
     part = dataset[np.sort(order[: max(round(plan.share * len(dataset)), 2)])]
     search = _Search(short, space, part, real_path(out), plan.trials)
@@ -156,59 +142,10 @@ def sweep(
         raise InputError(
             f"{out}: no trial has a score; their settings clashed, or their loss became NaN"
         )
-    best = _with(whole, _values(study.best_trial, space))
+    best = with_values(whole, values_of(study.best_trial, space))
     best = best.model_copy(update={"sweep": None, "data": dataset.options})
     _write_results(search, study, best)
     return best
-
-
-def _checked_space(config: RunConfig, plan: SweepConfig) -> Space:
-    """The config's space or the default one, with every value tried on the config first."""
-    space = dict(plan.space)
-    if not space:
-        kind = "segmenter" if config.segmenter else "generator"
-        design = next(name for name in _SPACES if getattr(getattr(config, kind), name, None))
-        if config.training.init is None:
-            space = {f"{kind}.{design}.{key}": list(own) for key, own in _SPACES[design].items()}
-        for name in "learning_rate", *["muon_rate"] * (config.training.optimizer == "muon"):
-            rate = getattr(config.training, name)
-            space[f"training.{name}"] = Range(low=rate / _RATE_FACTOR, high=rate * _RATE_FACTOR)
-    for key, options in space.items():
-        if config.training.init is not None and not key.startswith("training."):
-            raise InputError(
-                f"sweep.space: {key}: cannot vary, since training.init sets the design"
-            )
-        for value in (options.low, options.high) if isinstance(options, Range) else options:
-            _with(config, {key: value})
-    return space
-
-
-def _with(config: RunConfig, values: Mapping[str, Any]) -> RunConfig:
-    plain = config.model_dump(exclude_none=True)
-    for key, value in values.items():
-        *parents, name = key.split(".")
-        section = plain
-        for parent in parents:
-            if not isinstance(section := section.get(parent, 0), dict):
-                raise InputError(f"sweep.space: {key}: the config has no section {parent}")
-        section[name] = copy.deepcopy(value)
-    return RunConfig.read(plain, "sweep.space")
-
-
-def _suggest(trial: Any, key: str, options: Range | list[Any]) -> Any:
-    if not isinstance(options, Range):
-        return options[
-            [*map(str, options)].index(trial.suggest_categorical(key, [*map(str, options)]))
-        ]
-    whole = isinstance(options.low, int) and isinstance(options.high, int)
-    suggest = trial.suggest_int if whole else trial.suggest_float
-    return suggest(key, options.low, options.high, log=options.log)
-
-
-def _values(trial: Any, space: Space) -> dict[str, Any]:
-    import optuna
-
-    return {k: _suggest(optuna.trial.FixedTrial(trial.params), k, own) for k, own in space.items()}
 
 
 def _score(metrics: Mapping[str, float | None], search: _Search) -> float:
@@ -285,7 +222,7 @@ def _write_results(search: _Search, study: Any, best: RunConfig) -> None:
     from pyg_hep import plot  # matplotlib is slow to import
 
     rows = [
-        {"trial": trial.number, "score": trial.value, **_values(trial, search.space)}
+        {"trial": trial.number, "score": trial.value, **values_of(trial, search.space)}
         for trial in _finished(study)
     ]
     best.save(search.folder / _BEST)

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import Cylinder, Grid, PixelMap
 from pyg_hep.io.calo_challenge import CaloChallengeWriter, read_binning
 from pyg_hep.io.epic_cells import EpicCellsWriter
 from pyg_hep.io.epic_images import EpicImagesWriter
+from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.nova_sparse import NovaSparseWriter, default_map
+from pyg_hep.io.opening import Source, open_files
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.particles import direction
 from pyg_hep.io.pixels import MAX_MAP_SIDE
@@ -77,7 +78,7 @@ def convert(
     by_letters = {name.replace("-", ""): target for name, target in _TARGETS.items()}
     if (make := by_letters.get(re.sub(r"[\W_]", "", to.casefold()))) is None:
         raise InputError(f"{to}: no such layout; there is {', '.join(_TARGETS)}")
-    dataset = open_dataset(data)
+    dataset = open_files(data)
     target, losses = make(dataset), _Losses(dataset.name, allow_loss)
     renumber, events, hits = not dataset.has_distinct_numbers(), 0, 0
     with (
@@ -105,7 +106,7 @@ def _with_positions(block: HitColumns, pos: NDArray) -> HitColumns:
     return replace(block, hits=block.hits | {"pos": pos})
 
 
-def _nova_sparse(dataset: EventDataset) -> _Target:
+def _nova_sparse(dataset: EventFiles) -> _Target:
     size = dataset.require_map("the NOvA sparse layout")
     if size.planes is None:
         usual = default_map(len(dataset.views)).geometry
@@ -129,14 +130,14 @@ def _nova_sparse(dataset: EventDataset) -> _Target:
     return _Target(lambda path: NovaSparseWriter(path, *settings), fit)
 
 
-def _epic_cells(dataset: EventDataset) -> _Target:
+def _epic_cells(dataset: EventFiles) -> _Target:
     grid = dataset.require_showers("the ePIC cells layout")
     flag: dict[str, Any] = {"voxels": True} if dataset.are_voxels else {}
     slots = 5 * int(dataset.sizes.max(initial=512))
     return _Target(partial(EpicCellsWriter, grid=grid, **flag), row_numbers=slots)
 
 
-def _epic_images(dataset: EventDataset) -> _Target:
+def _epic_images(dataset: EventFiles) -> _Target:
     grid = dataset.require_grid("the ePIC images layout")
     if not isinstance(grid, Grid):
         raise InputError(f"{dataset.name}: has {grid}, but ePIC images need a grid of boxes")
@@ -144,7 +145,7 @@ def _epic_images(dataset: EventDataset) -> _Target:
     return _Target(partial(EpicImagesWriter, grid=voxels), partial(_within, voxels), voxels.size)
 
 
-def _calo_challenge(dataset: EventDataset) -> _Target:
+def _calo_challenge(dataset: EventFiles) -> _Target:
     source = dataset.require_grid("the CaloChallenge layout")
     if isinstance(source, Cylinder):
         writer = partial(CaloChallengeWriter, grid=source)
@@ -181,13 +182,13 @@ def _within(grid: Grid | Cylinder, block: HitColumns, losses: _Losses) -> HitCol
     return losses.keep(block, block.hits["x"][:, 0] > 0, "that has no energy")
 
 
-def _table(parquet: bool, dataset: EventDataset) -> _Target:
+def _table(parquet: bool, dataset: EventFiles) -> _Target:
     require_pyarrow(dataset.name)
     settings = parquet, dataset.geometry, dataset.views, dataset.classes, dataset.are_voxels
     return _Target(lambda path: TableWriter(path, *settings))
 
 
-_TARGETS: dict[str, Callable[[EventDataset], _Target]] = {
+_TARGETS: dict[str, Callable[[EventFiles], _Target]] = {
     "nova-sparse": _nova_sparse,
     "epic-cells": _epic_cells,
     "epic-images": _epic_images,

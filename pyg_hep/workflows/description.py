@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import naming
 from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
+from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.opening import Source, open_files
 from pyg_hep.progress import progress_bar
 
 __all__ = ["info"]
@@ -24,7 +25,7 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
         data: Files, as for `open_dataset`, or an open data set.
         progress: Show a progress bar.
     """
-    dataset = open_dataset(data)
+    dataset = open_files(data)
     counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     by_event: dict[str, list[NDArray]] = defaultdict(list)
     corners = []
@@ -52,7 +53,7 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
     }
 
 
-def _event_values(dataset: EventDataset, block: HitColumns) -> dict[str, NDArray]:
+def _event_values(dataset: EventFiles, block: HitColumns) -> dict[str, NDArray]:
     events, hits = len(block.sizes), block.hits
     values = {"hits_an_event": block.sizes}
     total = np.bincount(block.event, hits["x"][:, 0], events)
@@ -68,7 +69,7 @@ def _event_values(dataset: EventDataset, block: HitColumns) -> dict[str, NDArray
     return values
 
 
-def _hit_kinds(dataset: EventDataset, block: HitColumns) -> dict[str, tuple[Any, NDArray]]:
+def _hit_kinds(dataset: EventFiles, block: HitColumns) -> dict[str, tuple[Any, NDArray]]:
     kinds = {}
     if len(dataset.views) > 1:
         kinds["hits_by_view"] = dataset.views, block.hits["view"]
@@ -78,7 +79,7 @@ def _hit_kinds(dataset: EventDataset, block: HitColumns) -> dict[str, tuple[Any,
     return kinds
 
 
-def _extent(dataset: EventDataset, corners: NDArray) -> dict[str, dict[str, float]]:
+def _extent(dataset: EventFiles, corners: NDArray) -> dict[str, dict[str, float]]:
     """Where the hits lie, if the geometry does not say."""
     axes = {FreeCells(): ("x_mm", "y_mm", "z_mm"), PixelMap(): ("planes", "cells")}
     named = zip(axes.get(dataset.geometry, ()), corners.T, strict=False)

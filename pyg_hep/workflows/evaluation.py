@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pyg_hep.data import EventDataset, Source, expand_paths, open_dataset
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import PixelMap
+from pyg_hep.io.event_files import EventFiles
+from pyg_hep.io.opening import Source, expand_paths, open_files
 from pyg_hep.io.outputs import PathLike, atomic_files, real_path, require_writable
 from pyg_hep.io.predictions import Predictions
 from pyg_hep.metrics import SegmentationScores, ShowerSample
@@ -46,7 +47,7 @@ def evaluate(
     Returns:
         What `metrics.json` holds. A score that the sample cannot define is None.
     """
-    dataset, results = open_dataset(truth), _named(result)
+    dataset, results = open_files(truth), _named(result)
     inputs = [*dataset.inputs, *expand_paths(list(results.values()))]
     if out is not None:
         require_writable([Path(out, _METRICS_FILE)], inputs)
@@ -79,7 +80,7 @@ def _named(result: PathLike | Sequence[PathLike] | Mapping[str, PathLike]) -> di
 
 
 def _score_segmentation(
-    dataset: EventDataset, results: dict[str, PathLike], progress: bool
+    dataset: EventFiles, results: dict[str, PathLike], progress: bool
 ) -> tuple[dict[str, Any], Figures]:
     dataset.require_map("scoring", truth=True)
     predictions, hits = Predictions(expand_paths(list(results.values()))), int(dataset.sizes.sum())
@@ -107,11 +108,11 @@ def _score_segmentation(
 
 
 def _score_showers(
-    dataset: EventDataset, results: dict[str, PathLike], progress: bool
+    dataset: EventFiles, results: dict[str, PathLike], progress: bool
 ) -> tuple[dict[str, Any], Figures]:
     dataset.require_grid("comparing")
     options = dataset.options.model_dump(exclude_none=True)
-    files = {name: open_dataset(path, **options) for name, path in results.items()}
+    files = {name: open_files(path, **options) for name, path in results.items()}
     truth = _summarize(dataset)
     samples = {name: _summarize(data) for name, data in files.items()}
     for name, sample in samples.items():
@@ -143,7 +144,7 @@ def _score_showers(
     return scores, draw
 
 
-def _summarize(dataset: EventDataset) -> ShowerSample:
+def _summarize(dataset: EventFiles) -> ShowerSample:
     grid = dataset.require_grid("comparing", particles=False)
     if not len(dataset):
         raise InputError(f"{dataset.name}: has no showers to compare")

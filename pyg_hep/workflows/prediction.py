@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pyg_hep.data import Source, cut_into_runs, in_file_order, open_dataset
+from pyg_hep.data import Source, in_file_order, open_dataset
 from pyg_hep.errors import InputError
-from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.hits import HitColumns, cut_into_runs
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.predictions import write_predictions
 from pyg_hep.models import Model

@@ -5,7 +5,7 @@ import pytest
 
 import pyg_hep
 from pyg_hep import InputError
-from pyg_hep.train import SweepConfig, load_config, search
+from pyg_hep.train import SweepConfig, load_config, search, search_space
 from tests.train.runs import config_and_data, history
 
 pytestmark = pytest.mark.skipif(not find_spec("optuna"), reason="needs the sweep extra")
@@ -18,7 +18,7 @@ def trials(folder):
 
 def test_a_search_goes_on_after_a_kill_and_writes_its_best_config(tmp_path, monkeypatch):
     (config, data), out = config_and_data("hpst-paper", tmp_path, epochs=7), tmp_path / "search"
-    monkeypatch.setitem(search._SPACES["unet"], "width", [4, 8])
+    monkeypatch.setitem(search_space._SPACES["unet"], "width", [4, 8])
     settings = {"share": 0.5, "epochs": 1}
     pyg_hep.sweep(config, data, out, trials=2, **settings)
     first = trials(out)
@@ -74,4 +74,4 @@ def test_a_mistyped_key_is_named_before_any_trial(tmp_path, key):
 
 @pytest.mark.parametrize("name", "hpst hpst-paper gat showers fpcd fpcd-paper caloscore".split())  # noqa: SIM905
 def test_the_default_space_suits_each_bundled_config(name):
-    assert len(search._checked_space(load_config(name), SweepConfig())) >= 2
+    assert len(search_space.checked_space(load_config(name), SweepConfig())) >= 2

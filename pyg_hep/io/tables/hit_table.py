@@ -1,5 +1,6 @@
 """Events from any table that can be read in chunks of rows."""
 
+import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -198,7 +199,8 @@ class HitTable(Reader):
             distinct, inverse = low + np.flatnonzero(used), (used.cumsum() - 1).take(shifted)
         else:
             distinct, inverse = np.unique(values, return_inverse=True)
-        return [str(n) if words is None else words[n].strip() for n in distinct.tolist()], inverse
+        texts = (str(n) if words is None else words[n] for n in distinct.tolist())
+        return [unicodedata.normalize("NFKC", text).strip() for text in texts], inverse
 
     def _meanings(self, role: str, column: Column, labels: Labels) -> NDArray:
         texts, inverse = self._distinct(role, column)

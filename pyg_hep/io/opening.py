@@ -1,4 +1,4 @@
-"""Turns what a user names into a data set."""
+"""Turns what a user names into open files."""
 
 import glob
 import os
@@ -8,46 +8,32 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
 
-from pyg_hep.data.dataset import EventDataset, Transform
 from pyg_hep.errors import InputError
 from pyg_hep.io.arrays import column_names, open_arrays
+from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.reader import Reader
 from pyg_hep.io.readers import on_grid, open_reader
 
-__all__ = ["Source", "expand_paths", "open_dataset"]
+__all__ = ["Source", "expand_paths", "open_files"]
 
-Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventDataset
+Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventFiles
 
 
-def open_dataset(
-    source: Source, transform: Transform | None = None, **options: Any
-) -> EventDataset:
-    """Open files of events as a PyG `Dataset`, without loading their hits.
-
-    Args:
-        source: A path, a glob pattern, or a list of either. Or dense maps (events, views, rows,
-            columns), or columns by name, such as a data frame. An open data set is returned as
-            it is.
-        transform: Applied to each event as it is read.
-        **options: What some formats need, such as `collections`: see `pyg_hep.io.ReadOptions`.
-
-    Raises:
-        InputError: A file is missing, damaged, of another kind, or listed twice.
-    """
-    if isinstance(source, EventDataset):
-        if transform is not None or options:
-            raise ValueError("the data set is open already, so it takes no transform or options")
+def open_files(source: Source, **options: Any) -> EventFiles:
+    """`open_dataset` for work that needs no torch, which takes seconds to import."""
+    if isinstance(source, EventFiles):
+        if options:
+            raise ValueError("the data set is open already, so it takes no options")
         return source
     chosen = ReadOptions.read(options, "options")
-    if _are_maps(source) or column_names(source) is not None:
-        return EventDataset([_ready(open_arrays(source, chosen), False)], transform)
+    if column_names(source) is not None or _are_maps(source):
+        return EventFiles([_ready(open_arrays(source, chosen), False)])
     paths = expand_paths(source)  # type: ignore[arg-type]
-    return EventDataset([_ready(open_reader(p, chosen), len(paths) > 1) for p in paths], transform)
+    return EventFiles([_ready(open_reader(path, chosen), len(paths) > 1) for path in paths])
 
 
 def expand_paths(source: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -75,9 +61,7 @@ def _expand(pattern: Path) -> list[Path]:
 def _are_maps(source: Any) -> bool:
     if isinstance(source, list | tuple):
         return bool(source) and _are_maps(source[0])
-    return isinstance(source, Tensor) or (
-        isinstance(source, np.ndarray) and source.dtype.kind in "biuf"
-    )
+    return hasattr(source, "__array__") and np.asarray(source).dtype.kind in "biuf"
 
 
 def _ready(reader: Reader, one_of_many: bool) -> Reader:

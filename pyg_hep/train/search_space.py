@@ -1,0 +1,77 @@
+"""What a search varies, and how its values enter a config."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from pyg_hep.errors import InputError
+from pyg_hep.train.config import Range, RunConfig, SweepConfig
+
+__all__ = ["Space", "checked_space", "suggest", "values_of", "with_values"]
+
+_NEIGHBORS, _WIDTHS = [4, 8, 12, 16], [32, 64, 128]
+# The paper varies neighbours, stages, width and the learning rate. These are each design's own.
+_SPACES: dict[str, dict[str, list[int]]] = {
+    "hybrid": {"neighbors": [9, 12, 16], "pair_blocks": [1, 2, 3, 4], "voxel_width": [48, 96, 144]},
+    "unet": {"neighbors": _NEIGHBORS, "stages": [1, 2, 3], "width": _WIDTHS},
+    "gat": {"neighbors": _NEIGHBORS, "layers": [2, 4, 8], "width": _WIDTHS},
+    "cell_by_cell": {"width": [64, 128, 192], "summed_channels": [12, 24, 48]},
+    "layered": {"blocks": [2, 4, 6], "width": _WIDTHS},
+    "point_cloud": {"blocks": [2, 4, 8], "width": _WIDTHS},
+    "caloscore": {"blocks": [1, 2, 3]},
+}
+_RATE_FACTOR = 4
+
+Space = Mapping[str, Range | list[Any]]
+
+
+def checked_space(config: RunConfig, plan: SweepConfig) -> Space:
+    """The config's space or the default one, with every value tried on the config first."""
+    space = dict(plan.space)
+    if not space:
+        kind = "segmenter" if config.segmenter else "generator"
+        design = next(name for name in _SPACES if getattr(getattr(config, kind), name, None))
+        if config.training.init is None:
+            space = {f"{kind}.{design}.{key}": list(own) for key, own in _SPACES[design].items()}
+        for name in "learning_rate", *["muon_rate"] * (config.training.optimizer == "muon"):
+            rate = getattr(config.training, name)
+            space[f"training.{name}"] = Range(low=rate / _RATE_FACTOR, high=rate * _RATE_FACTOR)
+    for key, options in space.items():
+        if config.training.init is not None and not key.startswith("training."):
+            raise InputError(
+                f"sweep.space: {key}: cannot vary, since training.init sets the design"
+            )
+        for value in (options.low, options.high) if isinstance(options, Range) else options:
+            with_values(config, {key: value})
+    return space
+
+
+def with_values(config: RunConfig, values: Mapping[str, Any]) -> RunConfig:
+    """The config, with a value for each dotted key."""
+    plain = config.model_dump(exclude_none=True)
+    for key, value in values.items():
+        *parents, name = key.split(".")
+        section = plain
+        for parent in parents:
+            if not isinstance(section := section.get(parent, 0), dict):
+                raise InputError(f"sweep.space: {key}: the config has no section {parent}")
+        section[name] = copy.deepcopy(value)
+    return RunConfig.read(plain, "sweep.space")
+
+
+def suggest(trial: Any, key: str, options: Range | list[Any]) -> Any:
+    """A trial's value. Optuna stores only plain choices, so it chooses among their texts."""
+    if not isinstance(options, Range):
+        return options[
+            [*map(str, options)].index(trial.suggest_categorical(key, [*map(str, options)]))
+        ]
+    whole = isinstance(options.low, int) and isinstance(options.high, int)
+    draw = trial.suggest_int if whole else trial.suggest_float
+    return draw(key, options.low, options.high, log=options.log)
+
+
+def values_of(trial: Any, space: Space) -> dict[str, Any]:
+    """What a finished trial was given."""
+    import optuna
+
+    return {k: suggest(optuna.trial.FixedTrial(trial.params), k, own) for k, own in space.items()}
