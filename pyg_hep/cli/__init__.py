@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 from pyg_hep.cli.parser import build_parser
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run_reporting_errors(job: Callable[[], object]) -> int:
     """Run `job`. Bad input becomes one line on standard error and a non-zero status."""
+    # Newer versions of torch say this when PyG is imported, and a user cannot act on it.
+    warnings.filterwarnings("ignore", r"`torch\.jit\.script` is deprecated")
     try:
         job()
     except (InputError, OSError) as error:
