@@ -33,7 +33,7 @@ from pyg_hep.progress import progress_bar
 from pyg_hep.schema import NOVA_VIEWS
 
 TIMED, BATCHED, BATCH_SIZES = 100, 192, (4, 16, 64)
-EXPORTED = "nova-hpst, exported"
+OURS, EXPORTED = ("hpst", "nova-hpst"), ", exported"
 ROWS = {
     **{name: MODELS / f"{name}.safetensors" for name in ("gat", "hpst-paper", "hpst")},
     "nova-hpst": "nova-hpst",
@@ -132,24 +132,24 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
         ours, gat = (statistics.mean(run[key] for run in runs[row]) for row in (name, "gat"))
         return ours / gat
 
-    ratios = [
-        ("Times as fast, one at a time", 1 / over_gat("nova-hpst", "seconds"), 1, False),
-        ("Times as fast, batched", over_gat("nova-hpst", "rate"), 2, False),
-        ("Share of the peak memory", over_gat("nova-hpst", "megabytes"), 1, True),
-    ]
-    if EXPORTED in runs:
-        ratios.append(("Times as fast, exported", 1 / over_gat(EXPORTED, "seconds"), 3, False))
-    rows = [
-        [text, f"{ratio:.2f}", verdict(ratio, goal, most)] for text, ratio, goal, most in ratios
-    ]
-    print_table("`nova-hpst` against `gat`; Measured; Target", rows)
+    targets = (
+        ("Times as fast, one at a time", "", "seconds", -1, 1, False),
+        ("Times as fast, batched", "", "rate", 1, 2, False),
+        ("Share of the peak memory", "", "megabytes", 1, 1, True),
+        ("Times as fast, exported", EXPORTED, "seconds", -1, 3, False),
+    )
+    rows = []
+    for text, form, key, power, goal, most in targets:
+        ratios = [over_gat(name + form, key) ** power for name in OURS if name + form in runs]
+        rows += [[text, *(f"{r:.2f}; {verdict(r, goal, most)}" for r in ratios)]] * bool(ratios)
+    print_table("Against `gat`; " + "; ".join(f"`{name}`" for name in OURS), rows)
 
 
 def main() -> None:
     """Run each row in turn, several times over."""
     add = (parser := argument_parser(__doc__)).add_argument
     add("file", nargs="?", default=str(pyg_hep.sample_path("nova")), help="NOvA events with truth")
-    add("--repeats", type=int, default=3, help="processes a row; Mask R-CNN has one (default: 3)")
+    add("--repeats", type=int, default=2, help="processes a row; Mask R-CNN has one (default: 2)")
     add("--rcnn", nargs="?", const=sys.executable, metavar="PYTHON", help="add Mask R-CNN")
     add("--row", nargs=2, metavar=("WEIGHTS", "REPEAT"), help="measure one row, and print JSON")
     args = parser.parse_args()
@@ -163,9 +163,12 @@ def main() -> None:
         rows: dict[str, Any] = {"rcnn": RCNN} if args.rcnn else {}
         rows |= ROWS
         if find_spec("onnxruntime"):
-            rows[EXPORTED] = pyg_hep.export_onnx(Path(folder, "nova-hpst.onnx"))
+            for name in OURS:
+                rows[name + EXPORTED] = pyg_hep.export_onnx(
+                    Path(folder, f"{name}.onnx"), rows[name]
+                )
         else:
-            print("The exported row needs the onnx extra: pip install 'pyg_hep[onnx]'")
+            print("The exported rows need the onnx extra: pip install 'pyg_hep[onnx]'")
         jobs = [(name, n) for n in range(args.repeats) for name in rows if name != "rcnn" or n == 0]
         runs: dict[str, list[dict[str, Any]]] = {name: [] for name in rows}
         with progress_bar(True, "measuring", len(jobs), unit=" processes") as bar:

@@ -4,9 +4,11 @@
 """
 
 import contextlib
+import json
 import shutil
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ from torch.testing import assert_close
 import pyg_hep
 from benchmarks import layouts
 from pyg_hep.models import Segmenter, SegmenterConfig
-from pyg_hep.train import RunConfig, last_metrics
+from pyg_hep.train import RunConfig, last_metrics, load_config
 from tests.helpers import GENERATORS, SEGMENTERS, read, sample_columns, small_generator, write
 from tests.io.toys import RAGGED, needs_tables, random_hits, rows_of
 from tests.train.runs import signal_at
@@ -81,6 +83,26 @@ def test_a_cylinder_opens_without_its_xml(folder):
     )
 
 
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_scores_keep_their_names_and_meanings(folder):
+    stored = json.loads((folder / "scores/metrics.json").read_text())
+    found = pyg_hep.evaluate(folder / "converted.h5", folder / "converted_predictions.h5")
+    assert stored.pop("format_version") == 1
+    numbers = {name: value for name, value in stored.items() if isinstance(value, int | float)}
+    assert {name: found[name] for name in numbers} == pytest.approx(numbers)
+    assert found["confusion_matrix"] == stored["confusion_matrix"]
+
+
+@pytest.mark.skipif(not find_spec("optuna"), reason="needs the sweep extra")
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_a_search_is_found_as_it_was_left(folder, tmp_path):
+    shutil.copytree(folder / "search", out := tmp_path / "search")
+    best = pyg_hep.sweep(
+        folder / "run/config.yaml", folder / "converted.h5", out, trials=1, share=1
+    )
+    assert (best, (out / "trials").exists()) == (load_config(folder / "search/best.yaml"), False)
+
+
 def store_runs(folder):
     """Returns a generator on a cylinder, and the hits of the converted files."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(folder):
@@ -93,7 +115,12 @@ def store_runs(folder):
         with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SystemExit):
             signal_at(patch, 2)
             pyg_hep.train_model(config, "converted.h5", "run")
-        Path("finished/curves.png").unlink()
+        pyg_hep.sweep(config, "converted.h5", "search", trials=1, share=1)
+        pyg_hep.predict("converted.h5", "converted_predictions.h5", "finished")
+        pyg_hep.evaluate("converted.h5", "converted_predictions.h5", "scores")
+        shutil.rmtree("search/trials")
+        for figure in list(Path().rglob("*.png")):
+            figure.unlink()
         showers = layouts.hdf5(Path(scratch, "b.h5"), layouts.calo_challenge(RAGGED, 20))
         showers = pyg_hep.open_dataset(
             showers, binning=layouts.binning_xml(Path(scratch, "b"), RAGGED)

@@ -86,7 +86,9 @@ class _Display:
 
     def _draw(self, ax: Axes, number: int, heading: str, **style: Any) -> PolyCollection:
         pos = self.pos[self.view == number]
-        cells = PolyCollection(list(pos[:, None] + _SQUARE), linewidths=0.4, **style)
+        # In a wide view a pixel is too small to see without a thick outline.
+        outline = 0.4 if np.diff(_limits(self.pos[:, 0])) < 500 else 1.5
+        cells = PolyCollection(list(pos[:, None] + _SQUARE), linewidths=outline, **style)
         ax.add_collection(cells)
         ax.set(xlim=_limits(self.pos[:, 0]), ylim=_limits(pos[:, 1]))
         ax.set_title(f"{heading}, {literal(self.names[number].upper())}", fontsize=11)

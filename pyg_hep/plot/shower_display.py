@@ -22,6 +22,8 @@ def plot_showers(showers: Mapping[str, tuple[Calorimeter | FreeCells, NDArray, N
     """
     grids, _, energies = zip(*showers.values(), strict=True)
     pos = [at if isinstance(g, FreeCells) else g.centres(at) for g, at, _ in showers.values()]
+    if isinstance(grids[0], FreeCells):
+        pos = [_without_strays(at) for at in pos]
     hit = np.concatenate(pos) if any(map(len, pos)) else np.zeros((1, 3))
     floor = 1000 * getattr(grids[0], "threshold", np.concatenate([*energies, [1e-3]]).min())
     figure = Figure(figsize=(13, 3.7 * len(showers)), layout="constrained")
@@ -49,6 +51,14 @@ def axis_edges(grid: Calorimeter, axis: int) -> NDArray:
     if isinstance(grid, Cylinder):
         return np.append(grid.depths, grid.depths[-1] + 1) - 0.5
     return grid.origin[axis] + grid.pitch[axis] * (np.arange(grid.shape[axis] + 1) - 0.5)
+
+
+def _without_strays(pos: NDArray) -> NDArray:
+    """A few far cells would shrink the shower to a dot, so they are drawn at the edge."""
+    if not len(pos):
+        return pos
+    low, high = np.quantile(pos, [0.05, 0.95], axis=0)
+    return pos.clip(low - (high - low), high + (high - low))
 
 
 def _all_edges(grid: Calorimeter | FreeCells, hit: NDArray) -> list[NDArray]:

@@ -36,7 +36,7 @@ from pyg_hep.train.segmentation import SegmentationTask
 __all__ = ["Job", "fit"]
 
 # Dense showers go in smaller batches, of about this many cells.
-_MOST_BATCH_CELLS = 50_000
+_MOST_BATCH_CELLS = 10_000
 
 
 @dataclass

@@ -170,11 +170,11 @@ def describe_data(dataset: EventDataset) -> dict[str, Any]:
 
 
 def first_difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
-    """The first nested key whose values differ, in words."""
+    """The first nested key whose values differ, in words. A later release may have more keys."""
     old, new = dict(_flattened(before)), dict(_flattened(now))
-    for key in old | new:
-        if old.get(key) != new.get(key):
-            return f"has {key} = {old.get(key)}, but this call has {new.get(key)}"
+    for key in old:
+        if old[key] != new.get(key):
+            return f"has {key} = {old[key]}, but this call has {new.get(key)}"
     return None
 
 

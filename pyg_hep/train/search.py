@@ -176,7 +176,7 @@ def _open_study(search: _Search, out: PathLike, dataset: EventDataset) -> Any:
     free = {"training": {"device", "loggers"}, "sweep": True, "data": True}
     now = search.config.model_dump(mode="json", exclude=free)  # type: ignore[arg-type]
     now |= {"format_version": FORMAT_VERSION, "data": describe_data(search.dataset)}
-    now["space"] = {key: str(options) for key, options in search.space.items()}
+    now["space"] = sorted(f"{key}: {options}" for key, options in search.space.items())
     if study.trials and (difference := first_difference(study.user_attrs["search"], now)):
         raise InputError(f"{out}: its search {difference}; choose another folder")
     study.set_user_attr("search", now)

@@ -48,7 +48,7 @@ def show(
             f"{dataset.name}: has {len(dataset):,} events, counted from 0, so no event {event}"
         )
     if isinstance(dataset.geometry, PixelMap):
-        model = _default_segmenter(dataset) if model == "default" else model
+        model = _default_segmenter(dataset, event) if model == "default" else model
         hits, classes, inputs = _segmented(dataset, event, model)
         figure = plot.plot_event(hits, classes, f"Event {_place(dataset, hits)}")
     else:
@@ -59,10 +59,11 @@ def show(
     return figure
 
 
-def _default_segmenter(dataset: EventDataset) -> str | None:
+def _default_segmenter(dataset: EventDataset, event: int) -> str | None:
     """The bundled one, for the data that it suits."""
     suits = dataset.views == NOVA_VIEWS and set(dataset.classes) <= set(NOVA_CLASSES)
-    return DEFAULT_SEGMENTER if suits else None
+    in_pixels = not (dataset.columns([event]).hits["pos"] % 1).any()
+    return DEFAULT_SEGMENTER if suits and in_pixels else None
 
 
 def _segmented(

@@ -58,7 +58,7 @@ def test_position_can_express_distance():
 
 def test_the_kernel_runs_by_default_and_a_hook_sees_the_same_messages():
     conv, x, edges = ViewAttentionConv(7, 5, 2), torch.randn(20, 7), torch.randint(20, (2, 90))
-    with torch.profiler.profile() as profile:
+    with torch.profiler.profile(acc_events=True) as profile:
         fused = conv(x, edges)
     assert "neighbor_attention" in {event.name for event in profile.events()}
     seen = []

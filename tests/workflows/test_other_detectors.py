@@ -79,6 +79,8 @@ def test_positions_in_other_units_are_measured_and_not_mistaken_for_pixels(tmp_p
     model = pyg_hep.train_model(config(tmp_path, "hpst"), table, tmp_path / "pixels")
     with pytest.raises(InputError, match=r"has positions between pixels.*whole pixels"):
         pyg_hep.predict(in_cm, tmp_path / "p.h5", model)
+    unlabelled = {name: rows for name, rows in in_cm.items() if name not in ("label", "prong")}
+    assert pyg_hep.show(unlabelled).axes[0].get_title() == "Hits, XZ"
 
 
 def test_a_model_that_sees_where_hits_lie_refuses_another_map(tmp_path):
