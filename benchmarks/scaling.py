@@ -9,6 +9,7 @@ model is a tiny untrained one, so that the network hides nothing of what the fil
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,19 +25,22 @@ from pyg_hep.models import Segmenter, SegmenterConfig
 from pyg_hep.train import last_metrics
 
 TIMES = 10
+# A child's `ru_maxrss` would start from this process's own, so the child reports its peak.
+MEASURED = """
+import sys, pyg_hep.cli
+status = pyg_hep.cli.main(sys.argv[1:])
+print(open("/proc/self/status").read())
+sys.exit(status)
+"""
 TINY = {"gat": {"width": 4, "layers": 1, "neighbors": 2}, "prongs": "slots", "prong_channels": 4}
 
 
 def run(*arguments: object) -> tuple[float, float]:
     """The seconds and the peak megabytes of one command."""
     start = time.perf_counter()
-    command = [sys.executable, "-m", "pyg_hep", *map(str, arguments), "--quiet"]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1000
+    command = [sys.executable, "-c", MEASURED, *map(str, arguments), "--quiet"]
+    output = subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True)
+    return time.perf_counter() - start, int(re.findall(r"VmHWM:\s*(\d+)", output)[0]) / 1000
 
 
 def write_repeated(data: str, path: Path, times: int) -> None:

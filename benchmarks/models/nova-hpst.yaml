@@ -19,6 +19,7 @@ segmenter:
   prongs: embedding
   prong_channels: 16
   prong_shapes: true
+  noise_probability: 0.65
 training:
   epochs: 10
   batch_hits: 4500

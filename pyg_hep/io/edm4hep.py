@@ -108,8 +108,6 @@ class Edm4hepFile(Reader):
 
     def _flat(self, name: str, first: int, last: int) -> tuple[NDArray, NDArray]:
         """The entries of a branch in each event, and all their values."""
-        import awkward
-
         with self.file.reporting_damage():
             tree, rows = self._tree(), {"entry_start": first, "entry_stop": last}
             if tree.classname == "TTree":
@@ -118,12 +116,13 @@ class Edm4hepFile(Reader):
                 lists = tree.arrays(filter_name=name, **rows)
                 while lists.fields:
                     lists = lists[lists.fields[0]]
-            if lists.ndim == 1:
-                lists = lists[:, None]
-            counts, values = (
-                awkward.to_numpy(awkward.num(lists)),
-                awkward.to_numpy(awkward.flatten(lists)),
+            # Awkward's own `num` and `flatten` would take longer than the reading.
+            layout = (lists[:, None] if lists.ndim == 1 else lists).layout
+            layout = (layout.to_RegularArray() if layout.is_numpy else layout).to_ListOffsetArray64(
+                True
             )
+            counts = np.diff(layout.offsets.data)
+            values = np.asarray(layout.content.to_backend_array())[: counts.sum()]
         if values.dtype.kind not in "iuf" or values.ndim != 1 or len(counts) != last - first:
             raise self.file.error(f"{name} is not a list of numbers for each event")
         return counts, values

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyg_hep.io.input_file import InputFile
+from pyg_hep.io.numbers import as_integers
 from pyg_hep.schema import MAX_EVENT_HITS
 
 __all__ = ["SCAN_ROWS", "EventRuns", "describe_key", "find_runs", "row_blocks"]
@@ -42,9 +43,13 @@ def describe_key(key: NDArray) -> str:
 
 
 def find_runs(
-    blocks: Iterable[NDArray], file: InputFile, rows: str = "hits", limit: int = MAX_EVENT_HITS
+    blocks: Iterable[NDArray],
+    name: str,
+    file: InputFile,
+    rows: str = "hits",
+    limit: int = MAX_EVENT_HITS,
 ) -> EventRuns:
-    """Scan blocks of identifiers (rows, columns), holding only one at a time."""
+    """Scan blocks (rows, columns) of the identifiers `name`, as stored, one at a time."""
     keys, starts, row = [], [], 0
     open_key, open_start = None, np.empty(0, np.int64)
     for block in blocks:
@@ -53,7 +58,7 @@ def find_runs(
             begins[1:] |= column[1:] != column[:-1]
         begins[:1] = open_key is None or not np.array_equal(block[:1], open_key)
         found = np.flatnonzero(begins)
-        keys.append(block[found])
+        keys.append(as_integers(block[found], name, file))
         starts.append(row + found)
         row += len(block)
         if len(block):

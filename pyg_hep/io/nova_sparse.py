@@ -61,7 +61,7 @@ class NovaSparseFile(Reader):
         self._labels = (Labels.numbered(stored) if stored else NOVA_CODES).chosen(self)
         self.classes = self._labels.classes
         blocks = (file.read(_INDEX, *rows)[:, :1] for rows in row_blocks(hits))
-        keys, ptr = find_runs((as_integers(b, _INDEX, file) for b in blocks), file)
+        keys, ptr = find_runs(blocks, _INDEX, file)
         self.set_events(np.diff(ptr), keys[:, 0])
         self._identifiers = [name for name in file.texts("identifiers") or () if name in names]
         file.common_length(self._identifiers, events=len(keys))
@@ -69,15 +69,18 @@ class NovaSparseFile(Reader):
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """The hits in the file's order."""
         rows, shape = (int(self.ptr[first]), int(self.ptr[last])), self._map
-        index = as_integers(self.file.read(_INDEX, *rows).T[1:].copy(), _INDEX, self.file)
+        signed = self.file.read(_INDEX, *rows).T[1:].copy()
+        if signed.dtype != np.uint32:  # the usual type needs no widening
+            signed = as_integers(signed, _INDEX, self.file)
+        index = signed.view(f"u{signed.itemsize}")
         outside = f"the pixel {{}}, outside the {shape} map"
         if len(index) == 1:  # seen as unsigned, a negative number is too large
-            self.refuse(index[0].view(np.uint64) >= shape.size, first, outside, index[0])
-            hits = shape.hits_of_pixels(index[0])
+            self.refuse(index[0] >= shape.size, first, outside, signed[0])
+            hits = shape.hits_of_pixels(signed[0])
         else:
             for column, side in zip(index, shape, strict=True):
-                self.refuse(column.view(np.uint64) >= side, first, outside, index.T)
-            hits = shape.hits(*index)
+                self.refuse(column >= side, first, outside, signed.T)
+            hits = shape.hits(*signed)
         hits["x"] = self.file.floats(_VALUE, *rows)
         if _LABEL in self._truth:
             code = self.file.integers(_LABEL, *rows).reshape(-1)

@@ -133,8 +133,8 @@ class NumlFile(Reader):
         key = f"{table}/event_id"
         length = self.file.table_length(key, 3)
         self.file.common_length([f"{table}/{name}" for name in columns], **{key: length})
-        blocks = (self.file.integers(key, *block) for block in row_blocks(length))
-        return find_runs(blocks, self.file, rows, limit)
+        blocks = (self.file.read(key, *block) for block in row_blocks(length))
+        return find_runs(blocks, key, self.file, rows, limit)
 
 
 def _finder(event: NDArray, number: NDArray) -> Callable[[NDArray, NDArray], NDArray]:

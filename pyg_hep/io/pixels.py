@@ -49,7 +49,8 @@ class MapShape(NamedTuple):
 
     def hits_of_pixels(self, pixel: NDArray) -> dict[str, NDArray]:
         """`hits`, from each one's place in the flattened maps."""
-        pixel = pixel.astype(np.int32 if self.size < 2**31 else np.int64)  # narrow is faster
+        # Narrow numbers divide faster.
+        pixel = pixel.astype(np.uint32 if self.size < 2**32 else np.int64, copy=False)
         line = pixel // self.columns
         view = line // self.rows
         return self.hits(view, line - view * self.rows, pixel - line * self.columns)

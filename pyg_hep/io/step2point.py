@@ -95,5 +95,5 @@ class Step2PointFile(Reader):
         return as_floats(pos), as_floats(total), np.concatenate(ids).view(np.int64)
 
     def _runs(self, name: str, length: int, rows: str) -> EventRuns:
-        blocks = (self.file.integers(name, *block).reshape(-1, 1) for block in row_blocks(length))
-        return find_runs(blocks, self.file, rows, _MAX_STEPS)
+        blocks = (self.file.read(name, *block).reshape(-1, 1) for block in row_blocks(length))
+        return find_runs(blocks, name, self.file, rows, _MAX_STEPS)

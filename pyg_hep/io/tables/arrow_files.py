@@ -91,13 +91,15 @@ class CsvFile(HitTable):
     @classmethod
     def recognizes(cls, file: InputFile) -> bool:
         """It is text with a header over numbers."""
-        return find_dialect(file) is not None
+        return file.hold("dialect", lambda: find_dialect(file)) is not None
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
         require_pyarrow(file.path)
-        dialect, size = find_dialect(file), file.absolute.stat().st_size
-        assert dialect is not None
+        dialect, size = (
+            file.hold("dialect", lambda: find_dialect(file)),
+            file.absolute.stat().st_size,
+        )
         self._dialect, self._cuts = dialect, [dialect.start]
         while (at := self._cuts[-1] + _CSV_CHUNK_BYTES) < size - _LONGEST_LINE:
             self._cuts.append(at + len(file.read_bytes(at, _LONGEST_LINE).splitlines(True)[0]))

@@ -49,17 +49,18 @@ def find_dialect(file: InputFile) -> Dialect | None:
         end += len(line)
         if re.search(rb"[^\s,;|\"]", line):
             lines.append((line, end))
-    found = [d for separator in _SEPARATORS if (d := _with_separator(lines, separator))]
+    present = (separator for separator in _SEPARATORS if separator.encode() in head)
+    found = [dialect for separator in present if (dialect := _with_separator(lines, separator))]
     return max(found, key=lambda d: (d.separator != " ", len(d.names)), default=None)
 
 
 def _with_separator(lines: list[tuple[bytes, int]], separator: str) -> Dialect | None:
     data = [(_fields(line, separator), end) for line, end in lines if line.lstrip()[:1] != b"#"]
     for line, end in lines:
-        names, below = _fields(line, separator), [row for row, stop in data if stop > end]
+        names = _fields(line, separator)
         if len(names) < _LEAST_COLUMNS or any(map(_NUMBER.fullmatch, names)):
             continue
-        if not below:  # a table with no rows
+        if not (below := [row for row, stop in data if stop > end]):  # a table with no rows
             return None if separator == " " else Dialect(names, separator, ".", end)
         first = below[0]
         fits = len(first) >= len(names) and not any(first[len(names) :])

@@ -81,7 +81,7 @@ class HitTable(Reader):
         self._seen: dict[str, set[str]] = {"view": set(), "label": set()}
         self._counts: list[int] = []
         self._empty_rows: list[NDArray] = []
-        keys, ptr = find_runs(self._scan(chunks, whole, particle), self.file)
+        keys, ptr = find_runs(self._scan(chunks, whole, particle), "event", self.file)
         self._chunk_ptr = pointers(np.array(self._counts))
         self._events = dict(zip(whole, keys.T, strict=False))
         for number, role in enumerate(particle, start=len(whole)):

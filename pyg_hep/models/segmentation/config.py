@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from pyg_hep.settings import Settings, require_multiple
 
@@ -76,6 +76,8 @@ class SegmenterConfig(Settings):
     gat: GATConfig | None = None
     prongs: Literal["embedding", "slots"] = "embedding"
     prong_channels: PositiveInt = 16
+    noise_probability: float = Field(default=0.5, ge=0, le=1)
+    """A hit whose background probability is over this is noise, and gets no prong."""
     prong_shapes: bool = False
     """Have each hit also estimate its prong's size and extent, which speeds up training."""
 

@@ -84,7 +84,8 @@ class Segmenter(nn.Module):
         event, prong = hits.event, torch.full_like(hits.event, NONE)
         if NOISE_CLASS not in self.classes:
             return Segmentation(probability, self.prongs.assign(features, event, hits.num_events))
-        signal = (probability[:, self.classes.index(NOISE_CLASS)] <= 0.5).nonzero().squeeze(1)
+        background = probability[:, self.classes.index(NOISE_CLASS)]
+        signal = (background <= self.config.noise_probability).nonzero().squeeze(1)
         found = self.prongs.assign(features.index_select(0, signal), event[signal], hits.num_events)
         return Segmentation(probability, prong.scatter(0, signal, found))
 
