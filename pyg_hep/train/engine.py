@@ -108,9 +108,7 @@ def _trainer(
     # Lightning's own environment keeps one process alone, even inside a SLURM job.
     spread: dict[str, Any] = {"plugins": [cluster or LightningEnvironment()]}
     if cluster is not None:
-        # Some weights see no hit on a process whose batch has an empty view.
-        strategy = DDPStrategy(find_unused_parameters=True)
-        spread |= {"strategy": strategy, "num_nodes": settings.nodes}
+        spread |= {"strategy": DDPStrategy(), "num_nodes": settings.nodes}
     first = device.index or 0
     gpus = list(range(first, first + settings.processes))
     if device.type == "cuda" and gpus[-1] >= torch.cuda.device_count():

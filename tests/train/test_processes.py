@@ -11,12 +11,15 @@ from torch.testing import assert_close
 
 import pyg_hep
 from pyg_hep import InputError
-from pyg_hep.data import ShuffledBatches
+from pyg_hep.data import ShuffledBatches, Step, to_batch
+from pyg_hep.io.hits import HitColumns
+from pyg_hep.models import Segmenter, SegmenterConfig
 from pyg_hep.train import TrainingConfig, run
+from pyg_hep.train.generation import GenerationTask
 from pyg_hep.train.processes import launched_cluster
 from pyg_hep.train.segmentation import SegmentationTask
 from pyg_hep.train.task import Task
-from tests.helpers import python, sample_columns, write
+from tests.helpers import GENERATORS, SEGMENTERS, python, sample_columns, small_generator, write
 from tests.train.runs import config_and_data, history, signal_at
 
 
@@ -70,6 +73,26 @@ def test_two_processes_give_the_gradients_of_one_even_with_an_empty_view(
     (row,) = history(tmp_path / "2")
     assert {key: float(row[key]) for key in expected} == pytest.approx(expected, abs=1e-4)
     assert int(row["events"]) == len(training)
+
+
+@pytest.mark.parametrize("name", [*SEGMENTERS, *GENERATORS, "apart"])
+def test_every_parameter_gets_a_gradient_from_any_batch_as_ddp_needs(name):
+    if name in GENERATORS:
+        task = GenerationTask(small_generator(name), TrainingConfig())
+        whole = pyg_hep.open_dataset(pyg_hep.sample_path("calorimeter")).columns([0])
+    else:
+        design = SEGMENTERS.get(name, {"unet": {"width": 8, "heads": 2, "mix_views": False}})
+        task = SegmentationTask(Segmenter(SegmenterConfig(**design)), TrainingConfig())
+        whole = pyg_hep.open_dataset(pyg_hep.sample_path("nova")).columns([0])
+    for kept in whole.hits["view"] == 0, whole.hits["view"] < 0:
+        hits = {key: rows[kept] for key, rows in whole.hits.items()}
+        batch = to_batch(
+            HitColumns(kept.sum(keepdims=True), whole.events, hits),
+            getattr(task.model, "views", ["cell"]),
+        )
+        task.zero_grad()
+        task.train().training_step(Step(batch, 0, 0, False, 1, 1.0)).backward()
+        assert [key for key, own in task.named_parameters() if own.grad is None] == []
 
 
 @pytest.mark.slow
