@@ -42,11 +42,26 @@ def feeds(event):
     }
 
 
+@torch.no_grad()
+def within_rounding(model, event):
+    """Torch's own prongs, when its features move by about their float32 rounding error."""
+    output, hits = model.run(event)
+    for _ in range(32):
+        moved = output.prong_features + 1e-5 * torch.randn_like(output.prong_features)
+        yield model.decide(output._replace(prong_features=moved), hits).prong.tolist()
+
+
 def assert_same_segmentation(session, model, events):
+    """One event in a thousand may hold a tie, which rounding decides in torch too."""
+    ties = 0
     for event in events:
         (probability, prong), expected = session.run(None, feeds(event)), model.segment(event)
         np.testing.assert_allclose(probability, expected.class_probability, atol=1e-3, rtol=0)
-        assert (prong.dtype, prong.tolist()) == (np.int64, expected.prong.tolist())
+        assert prong.dtype == np.int64
+        if prong.tolist() != expected.prong.tolist():
+            ties += 1
+            assert prong.tolist() in within_rounding(model, event)
+    assert ties <= len(events) // 1000
 
 
 def test_the_bundled_segmenter(tmp_path, monkeypatch):

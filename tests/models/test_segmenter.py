@@ -95,7 +95,7 @@ def test_hpst_runs_through_the_public_layers_and_the_kernels(events, monkeypatch
 def test_noise_has_no_prong_and_prongs_count_from_0(model, events):
     for event in events:
         probability, prong = model.segment(event)
-        assert torch.equal(prong == -1, probability[:, 0] > 0.5)
+        assert torch.equal(prong == -1, probability[:, 0] > model.config.noise_probability)
         assert prong[prong >= 0].unique().tolist() == list(range(prong.max() + 1))
 
 
