@@ -82,9 +82,9 @@ class Segmenter(nn.Module):
         require_finite(probability, hits.event, "class probability")
         features = output.prong_features[:, : self.prongs.head_channels]
         event, prong = hits.event, torch.full_like(hits.event, NONE)
-        if NOISE_CLASS not in self.classes:
-            return Segmentation(probability, self.prongs.assign(features, event, hits.num_events))
-        background = probability[:, self.classes.index(NOISE_CLASS)]
+        background = torch.zeros_like(probability[:, 0])
+        if NOISE_CLASS in self.classes:
+            background = probability[:, self.classes.index(NOISE_CLASS)]
         signal = (background <= self.config.noise_probability).nonzero().squeeze(1)
         found = self.prongs.assign(features.index_select(0, signal), event[signal], hits.num_events)
         return Segmentation(probability, prong.scatter(0, signal, found))
