@@ -1,6 +1,7 @@
-"""Table 1 of the HPST paper, by its method, on our sample and on one thread.
+"""Table 1 of the HPST paper, by its method, on our samples and on one thread.
 
 python benchmarks/memory_time.py [nova_validation.h5] [--rcnn [VENV/bin/python]]
+python benchmarks/memory_time.py argon_validation.h5 [--nugraph [VENV/bin/python]]
 
 Time and peak memory are for 100 events at batch size 1, graph building included, after the model
 is loaded and has seen one event. Each repeat of each row is a process of its own. Scores are on the
@@ -22,7 +23,7 @@ import numpy as np
 import torch
 from measure import argument_parser, peak_megabytes, print_table, seconds, verdict
 from safetensors.torch import load_file
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Batch, HeteroData
 from train_rows import MODELS, RCNN
 
 import pyg_hep
@@ -30,17 +31,34 @@ from pyg_hep.data import EventDataset
 from pyg_hep.metrics import SegmentationScores
 from pyg_hep.models.segmentation.points import join_views
 from pyg_hep.progress import progress_bar
-from pyg_hep.schema import NOVA_VIEWS
+from pyg_hep.schema import NOVA_VIEWS, WIRE_VIEWS
 
-TIMED, BATCHED, BATCH_SIZES = 100, 192, (4, 16, 64)
-OURS, EXPORTED = ("hpst", "nova-hpst"), ", exported"
-ROWS = {
-    **{name: MODELS / f"{name}.safetensors" for name in ("gat", "hpst-paper", "hpst")},
-    "nova-hpst": "nova-hpst",
+TIMED, BATCHED_HITS, BATCH_SIZES = 100, 25_000, (1, 4, 16, 64)
+EXPORTED, NUGRAPH = ", exported", "NuGraph2"
+ROWS: dict[tuple[str, ...], dict[str, Any]] = {
+    NOVA_VIEWS: {
+        **{name: MODELS / f"{name}.safetensors" for name in ("gat", "hpst-paper", "hpst")},
+        "nova-hpst": "nova-hpst",
+    },
+    WIRE_VIEWS: {"argon-hpst": "argon-hpst"},
+}
+OURS = "hpst", "nova-hpst", "argon-hpst"
+# For each peer: what is compared, on which form of our model, and the target.
+TARGETS = {
+    "gat": (
+        ("Times as fast, one at a time", "", "seconds", 1),
+        ("Times as fast, batched", "", "rate", 2),
+        ("Share of the peak memory", "", "megabytes", 1),
+        ("Times as fast, exported", EXPORTED, "seconds", 3),
+    ),
+    NUGRAPH: (
+        ("Times as fast, one at a time", "", "seconds", 10),
+        ("Share of the peak memory", "", "megabytes", 1),
+    ),
 }
 
 
-def load(weights: str) -> tuple[Callable[[HeteroData], Any], int]:
+def load(weights: str, events: EventDataset) -> tuple[Callable[[Any], Any], int]:
     """A function from an event to class probabilities and prongs, and the model's parameters."""
     if weights.endswith(".onnx"):
         import onnxruntime
@@ -49,10 +67,22 @@ def load(weights: str) -> tuple[Callable[[HeteroData], Any], int]:
         options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False  # or it would keep the first event's memory unseen
         session = onnxruntime.InferenceSession(weights, options)
-        names = [(view, key) for view in NOVA_VIEWS for key in ("pos", "x")]
-        return lambda e: session.run(None, {f"{v}_{k}": e[v][k].numpy() for v, k in names}), 0
+
+        def run(event: HeteroData) -> Any:
+            inputs = {}
+            for view in events.views:
+                columns = [event[view][name].numpy() for name in ("x", *events.features)]
+                inputs[f"{view}_x"] = np.column_stack(columns)
+                inputs[f"{view}_pos"] = event[view].pos.numpy()
+            return session.run(None, inputs)
+
+        return run, 0
     model: Any
-    if Path(weights).stem == "rcnn":
+    if weights == NUGRAPH:
+        import nugraph2
+
+        (model := nugraph2.network()).segment = lambda inputs: model(*inputs)
+    elif Path(weights).stem == "rcnn":
         import rcnn
 
         (model := rcnn.MaskRCNN().eval()).load_state_dict(load_file(weights))
@@ -65,10 +95,9 @@ def score(data: list[HeteroData], results: list[Any], events: EventDataset) -> d
     """The scores of the results for single events, or for batches."""
     scores = SegmentationScores(events.classes)
     for each, result in zip(data, results, strict=True):
-        label, prong = (join_views(each, NOVA_VIEWS, name).numpy() for name in ("y", "prong"))
-        event = (
-            join_views(each, NOVA_VIEWS, "batch").numpy() if "batch" in each["xz"] else 0 * prong
-        )
+        label, prong = (join_views(each, events.views, name).numpy() for name in ("y", "prong"))
+        batched = isinstance(each, Batch)
+        event = join_views(each, events.views, "batch").numpy() if batched else 0 * prong
         scores.update(event, label, prong, *map(np.asarray, result))
     return scores.headline()
 
@@ -76,8 +105,13 @@ def score(data: list[HeteroData], results: list[Any], events: EventDataset) -> d
 @torch.inference_mode()
 def measure_row(weights: str, file: str, scored: bool) -> dict[str, Any]:
     """What one process finds."""
-    events, (segment, parameters) = pyg_hep.open_dataset(file), load(weights)
+    events = pyg_hep.open_dataset(file)
+    segment, parameters = load(weights, events)
     single, row = list(events[:TIMED]), dict[str, Any](parameters=parameters)
+    if weights == NUGRAPH:
+        import nugraph2
+
+        single = [nugraph2.inputs(event) for event in single]
     results: list[Any] = []
     segment(single[0])
 
@@ -85,11 +119,13 @@ def measure_row(weights: str, file: str, scored: bool) -> dict[str, Any]:
         row["seconds"] = seconds(lambda: results.extend(map(segment, single)))
 
     row["megabytes"] = peak_megabytes(run)
+    if weights == NUGRAPH:
+        return row
     if Path(weights).stem == "rcnn":  # it takes seconds an event, so these 100 are all
         return row | score(single, results, events)
     size = 1
     if not weights.endswith(".onnx"):
-        count, rates = min(BATCHED, len(events)), {}
+        count, rates = min(int(BATCHED_HITS / events.sizes.mean()) + 1, len(events)), {}
         for size in BATCH_SIZES:
             batches = [events.batch(range(count)[n : n + size]) for n in range(0, count, size)]
             rates[size] = count / seconds(partial(list, map(segment, batches)))
@@ -112,58 +148,60 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
     """Print the table, and the targets."""
     training, rows = json.loads((MODELS / "training.json").read_text()), []
     for name, own in runs.items():
-        trained, first = training[model := name.split(",")[0]], own[0]
+        trained, first = training.get(model := name.split(",")[0]), own[0]
         rows.append(
             [
                 f"`{model}`{name.removeprefix(model)}",
                 f"{runs[model][0]['parameters']:,}",
-                f"{trained['time']}; {trained['events']:,} events",
+                f"{trained['time']}; {trained['events']:,} events" if trained else "none",
                 *(
                     spread(own, *column)
                     for column in (("megabytes", 1), ("seconds", 2), ("rate", 0))
                 ),
-                *(f"{first[key]:.4f}" for key in ("ovr_auc", "segmentation_accuracy")),
+                *(
+                    f"{first[key]:.4f}" if key in first else ""
+                    for key in ("ovr_auc", "segmentation_accuracy")
+                ),
             ]
         )
     header = f"Model; Parameters; Training; Peak MB; Seconds for {TIMED} events"
     print_table(f"{header}; Events a second, batched; OVR AUC; Segmentation accuracy", rows)
 
-    def over_gat(name: str, key: str) -> float:
-        ours, gat = (statistics.mean(run[key] for run in runs[row]) for row in (name, "gat"))
-        return ours / gat
-
-    targets = (
-        ("Times as fast, one at a time", "", "seconds", -1, 1, False),
-        ("Times as fast, batched", "", "rate", 1, 2, False),
-        ("Share of the peak memory", "", "megabytes", 1, 1, True),
-        ("Times as fast, exported", EXPORTED, "seconds", -1, 3, False),
-    )
-    rows = []
-    for text, form, key, power, goal, most in targets:
-        ratios = [over_gat(name + form, key) ** power for name in OURS if name + form in runs]
-        rows += [[text, *(f"{r:.2f}; {verdict(r, goal, most)}" for r in ratios)]] * bool(ratios)
-    print_table("Against `gat`; " + "; ".join(f"`{name}`" for name in OURS), rows)
+    for peer in TARGETS.keys() & runs.keys():
+        ours, rows = [name for name in OURS if name in runs], []
+        for text, form, key, goal in TARGETS[peer]:
+            means = {name: statistics.mean(run.get(key, 0) for run in runs[name]) for name in runs}
+            ratios = [means[name + form] / means[peer] for name in ours if name + form in runs]
+            ratios = [1 / ratio for ratio in ratios] if key == "seconds" else ratios
+            cells = [f"{ratio:.2f}; {verdict(ratio, goal, key == 'megabytes')}" for ratio in ratios]
+            rows += [[text, *cells]] if cells else []
+        print_table(f"Against `{peer}`; " + "; ".join(f"`{name}`" for name in ours), rows)
 
 
 def main() -> None:
     """Run each row in turn, several times over."""
     add = (parser := argument_parser(__doc__)).add_argument
-    add("file", nargs="?", default=str(pyg_hep.sample_path("nova")), help="NOvA events with truth")
+    add("file", nargs="?", default=str(pyg_hep.sample_path("nova")), help="events with truth")
     add("--repeats", type=int, default=2, help="processes a row; Mask R-CNN has one (default: 2)")
     add("--rcnn", nargs="?", const=sys.executable, metavar="PYTHON", help="add Mask R-CNN")
+    add("--nugraph", nargs="?", const=sys.executable, metavar="PYTHON", help="add NuGraph2")
     add("--row", nargs=2, metavar=("WEIGHTS", "REPEAT"), help="measure one row, and print JSON")
     args = parser.parse_args()
     torch.set_num_threads(1)
     if args.row:
         print(json.dumps(measure_row(args.row[0], args.file, scored=args.row[1] == "0")))
         return
+    views = pyg_hep.open_dataset(args.file).views
+    if views not in ROWS or (args.rcnn if views == WIRE_VIEWS else args.nugraph):
+        parser.error("expected NOvA's views, with --rcnn, or a wire chamber's, with --nugraph")
     if args.rcnn and not RCNN.exists():
         parser.error("Mask R-CNN has no weights yet; see train_rows.py --help")
     with tempfile.TemporaryDirectory() as folder:
         rows: dict[str, Any] = {"rcnn": RCNN} if args.rcnn else {}
-        rows |= ROWS
+        rows |= {NUGRAPH: NUGRAPH} if args.nugraph else {}
+        rows |= ROWS[views]
         if find_spec("onnxruntime"):
-            for name in OURS:
+            for name in (name for name in OURS if name in ROWS[views]):
                 rows[name + EXPORTED] = pyg_hep.export_onnx(
                     Path(folder, f"{name}.onnx"), rows[name]
                 )
@@ -173,7 +211,7 @@ def main() -> None:
         runs: dict[str, list[dict[str, Any]]] = {name: [] for name in rows}
         with progress_bar(True, "measuring", len(jobs), unit=" processes") as bar:
             for name, repeat in jobs:
-                python = args.rcnn if name == "rcnn" else sys.executable
+                python = {"rcnn": args.rcnn, NUGRAPH: args.nugraph}.get(name, sys.executable)
                 command = [python, __file__, args.file, "--row", str(rows[name]), str(repeat)]
                 runs[name].append(json.loads(subprocess.check_output(command)))
                 bar.update()

@@ -38,9 +38,10 @@ def run(mix: bool, seed: int, files: tuple[str, str], epochs: int, events: int |
     for first in range(0, len(validation), BATCH):
         batch = validation.batch(range(len(validation))[first : first + BATCH])
         with torch.no_grad():
-            output, hits = model.run(batch)
+            inputs, hits = model.inputs(batch)
+            segmentation = model.segment_points(inputs, hits).hits
         truth = [join_views(batch, model.views, name).numpy() for name in ("y", "prong")]
-        found = [rows.numpy() for rows in model.decide(output, hits)]
+        found = [rows.numpy() for rows in segmentation]
         whole.update(hits.event.numpy(), *truth, *found)
         by_view.update(hits.group.numpy(), *truth, *found)
     return [*list(whole.headline().values())[:3], by_view.headline()["segmentation_accuracy"]]

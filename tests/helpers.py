@@ -26,10 +26,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the folder 
 
 MIP_VALUE = 9
 SEGMENTERS = {
-    "hpst": {
-        "hybrid": {"pair_blocks": 1, "set_blocks": 1, "decoder_blocks": 1, "waves": 2},
-        "prong_shapes": True,
-    },
+    "hpst": {"hybrid": {"hit_width": 16, "voxel_width": 32, "region_width": 48}},
     "hpst-paper": {"unet": {"width": 8, "heads": 2, "blocks": 1}, "prongs": "slots"},
     "gat": {"gat": {"width": 8, "layers": 2}, "prongs": "slots"},
 }
@@ -147,4 +144,5 @@ def python(*arguments, **options):
 
 def yardstick(task, truth, result):
     """The scores of a script that shares no code with the package."""
-    return json.loads(python(SHARED / "score.py", task, truth, result, check=True).stdout)
+    script = [SHARED / "score_argon.py"] if task == "argon" else [SHARED / "score.py", task]
+    return json.loads(python(*script, truth, result, check=True).stdout)

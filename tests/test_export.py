@@ -36,26 +36,29 @@ def scattered(*sizes):
     return event
 
 
-def feeds(event):
-    return {
-        f"{view}_{key}": event[view][key].numpy() for view in ("xz", "yz") for key in ("pos", "x")
-    }
+def feeds(event, features=()):
+    inputs = {}
+    for view, hits in event.node_items():
+        inputs[f"{view}_pos"] = hits.pos.numpy()
+        inputs[f"{view}_x"] = torch.column_stack([hits[name] for name in ("x", *features)]).numpy()
+    return inputs
 
 
 @torch.no_grad()
 def within_rounding(model, event):
     """Torch's own prongs, when its features move by about their float32 rounding error."""
-    output, hits = model.run(event)
+    outputs = model.hit_outputs(*model.inputs(event))
     for _ in range(32):
-        moved = output.prong_features + 1e-5 * torch.randn_like(output.prong_features)
-        yield model.decide(output._replace(prong_features=moved), hits).prong.tolist()
+        moved = outputs.prong_features + 1e-5 * torch.randn_like(outputs.prong_features)
+        yield model.decide(outputs._replace(prong_features=moved)).prong.tolist()
 
 
 def assert_same_segmentation(session, model, events):
     """One event in a thousand may hold a tie, which rounding decides in torch too."""
     ties = 0
     for event in events:
-        (probability, prong), expected = session.run(None, feeds(event)), model.segment(event)
+        probability, prong = session.run(None, feeds(event, model.features))[:2]
+        expected = model.segment(event)
         np.testing.assert_allclose(probability, expected.class_probability, atol=1e-3, rtol=0)
         assert prong.dtype == np.int64
         if prong.tolist() != expected.prong.tolist():
@@ -82,6 +85,21 @@ def test_the_bundled_segmenter(tmp_path, monkeypatch):
         with pytest.raises(Exception, match="finite numbers, and at most 20000 hits"):
             session.run(None, feeds(bad))
     exec(snippets(ROOT / "docs/export.md", "py")[0], {})
+
+
+def test_the_bundled_wire_chamber_segmenter_with_whole_events(tmp_path):
+    out = tmp_path / "argon.onnx"
+    assert main(["export", "--model", "argon-hpst", "--whole-events", "--out", str(out)]) == 0
+    model, session = pyg_hep.load_model("argon-hpst"), session_of(out)
+    events = list(pyg_hep.open_dataset(pyg_hep.sample_path("argon")))
+    none, one = torch.arange(0), torch.arange(1)
+    events += [events[0].subgraph({"u": u, "v": none, "y": none}) for u in (none, one)]
+    assert_same_segmentation(session, model, events)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["features"]) == ["rms"]
+    for event in events:
+        found = session.run(None, feeds(event, model.features))[2:]
+        for ours, theirs in zip(found, model.reconstruct(event).events, strict=True):
+            np.testing.assert_allclose(ours, theirs[0], atol=0.02)
 
 
 @pytest.mark.parametrize("name", ["gat", "hpst"])

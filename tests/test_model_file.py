@@ -41,7 +41,7 @@ def test_a_generator_comes_back_whole(name, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": "4"}, "format version 4, but this release reads versions up to 3"),
+        ({"format_version": "5"}, "format version 5, but this release reads versions up to 4"),
         ({"format_version": None}, "not a pyg_hep model"),
         ({"classes": '["a"]'}, "weights do not fit its config"),
         (

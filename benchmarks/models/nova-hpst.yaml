@@ -1,33 +1,25 @@
-# The bundled nova-hpst: hpst, made larger and gentler for a run of hours.
+# The bundled nova-hpst: hpst, made larger and gentler for a long run.
 segmenter:
   hybrid:
     neighbors: 12
-    hit_width: 48
+    hit_width: 64
     hit_heads: 2
-    encoder_blocks: 1
-    decoder_blocks: 2
-    voxel_size:
-    - 3
-    - 4
-    voxel_neighbors: 0
+    voxel_neighbors: 24
+    inter_view_neighbors: 10
     voxel_width: 96
     voxel_heads: 3
-    pair_blocks: 3
-    pair_neighbors: 96
+    voxel_decoder_blocks: 2
+    region_blocks: 2
     set_blocks: 1
-    edge_scale: 2.5
-  prongs: embedding
-  prong_channels: 16
-  prong_shapes: true
-  noise_probability: 0.65
 training:
-  epochs: 10
-  batch_hits: 4500
-  optimizer: muon
+  batch_hits: 5000
   muon_rate: 0.006
   learning_rate: 0.003
-  class_weight: 0.35
-  shape_weight: 0.5
-  mirror: true
-  max_shift: 6
   weight_decay: 0.025
+  class_weight: 0.55
+  shape_weight: 1.0
+  event_weight: 0.6
+  max_shift: 6
+  pile_up: 0.2
+  vary_readout: 0.1
+  precision: auto

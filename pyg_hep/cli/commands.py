@@ -32,7 +32,9 @@ def info(options: Namespace) -> None:
 def show(options: Namespace) -> None:
     """Draw an event, with true and predicted classes and prongs, or a shower."""
     model = {"model": None} if options.model == "none" else _given(options, "model")
-    pyg_hep.show(_open(options.files, options), options.event, options.out, **model)
+    pyg_hep.show(
+        _open(options.files, options), options.event, options.out, **model, zoom=not options.whole
+    )
     print(f"wrote {options.out}")
 
 
@@ -70,7 +72,7 @@ def convert(options: Namespace) -> None:
 
 
 def predict(options: Namespace) -> None:
-    """Give each hit a class and a prong."""
+    """Give each hit a class and a prong, and each event a vertex, a class and an energy."""
     settings = _given(options, "model", "batch_size", "job", "device")
     pyg_hep.predict(
         _open(options.files, options), options.out, **settings, progress=not options.quiet
@@ -92,8 +94,11 @@ def generate(options: Namespace) -> None:
 
 def simulate(options: Namespace) -> None:
     """Make training data with Geant4."""
-    names = "seed", "jobs", "energy", "particle", "momentum", "theta", "cells", "pitch", "threshold"
-    settings = _given(options, *names) | {"progress": not options.quiet}
+    neutrinos = "energy", "cosmic_rays", "pile_up"
+    showers = "particle", "momentum", "theta", "cells", "pitch", "threshold"
+    settings = _given(options, "seed", "jobs", *neutrinos, *showers) | {
+        "progress": not options.quiet
+    }
     pyg_hep.simulate(options.detector, options.events, options.out, **settings)
     print(f"wrote {options.out}")
 
@@ -110,7 +115,7 @@ def evaluate(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     """Write a segmenter or a point-cloud generator as one ONNX file. It may take minutes."""
-    pyg_hep.export_onnx(options.out, **_given(options, "model", "steps"))
+    pyg_hep.export_onnx(options.out, **_given(options, "model", "steps", "whole_events"))
     print(f"wrote {options.out}")
 
 

@@ -50,7 +50,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("files", nargs="+", metavar="FILE", help=_FILES)
     add("--event", type=int, default=0, metavar="N", help="its position, from 0 (default: 0)")
     add("--out", default="event.png", help="a .png, .pdf, .svg or .jpg file (default: event.png)")
-    add("--model", help=f"{_MODEL}, or none (default: nova-hpst for NOvA's views, or none)")
+    add("--model", help=f"{_MODEL}, or none (default: the bundled one that suits, or none)")
+    add("--whole", action="store_true", help="show all hits, and do not zoom to the interaction")
 
     _train_arguments(command(commands.train))
     _sweep_arguments(command(commands.sweep))
@@ -61,9 +62,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--out",
         required=True,
         metavar="PRED.h5",
-        help="the file to write, with a row a hit and a row a prong",
+        help="the file to write, with tables of hits, prongs and events",
     )
-    add("--model", help=f"{_MODEL} (default: nova-hpst)")
+    add("--model", help=f"{_MODEL} (default: nova-hpst or argon-hpst, by the file's views)")
     add("--batch-size", type=_positive(int), metavar="N", help="events a batch (default: by size)")
 
     _generate_arguments(command(commands.generate))
@@ -84,6 +85,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.export).add_argument
     add("--out", required=True, metavar="MODEL.onnx", help="the file to write")
     add("--model", help=f"{_MODEL} (default: nova-hpst)")
+    add("--whole-events", action="store_true", help="also give the vertex, class and energy")
     add(
         "--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)"
     )
@@ -143,13 +145,16 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     span: dict[str, Any] = {"type": float, "nargs": 2, "metavar": ("LOW", "HIGH")}
     sides: dict[str, Any] = {"nargs": 3, "metavar": ("X", "Y", "Z")}
     add = parser.add_argument
-    add("detector", choices=("nova", "calorimeter"))
+    add("detector", choices=("nova", "argon", "calorimeter"))
     add("--events", type=_positive(int), required=True, metavar="N", help="how many")
     add("--out", required=True, metavar="FILE", help="the HDF5 file to write")
     add("--seed", type=int, metavar="N", help="other seeds give other events (default: 0)")
     add("--jobs", type=_positive(int), metavar="N", help="processes (default: one a core)")
-    add = parser.add_argument_group("nova").add_argument
-    add("--energy", **span, help="of the neutrino, in GeV (default: like NOvA's beam)")
+    add = parser.add_argument_group("nova and argon").add_argument
+    add("--energy", **span, help="of the neutrino, in GeV (default: like the detector's beam)")
+    mean: dict[str, Any] = {"type": float, "metavar": "MEAN"}
+    add("--cosmic-rays", **mean, help="muons an event (default: 0 for nova, 0.6 for argon)")
+    add("--pile-up", **mean, help="nova: further interactions an event (default: 0)")
     add = parser.add_argument_group("calorimeter").add_argument
     add("--particle", help="pi+, pi-, e-, e+, gamma, mu-, proton, neutron, ... (default: pi+)")
     add("--momentum", **span, help="in GeV (default: 1 125)")

@@ -17,6 +17,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "columns": _NAMES | {"metavar": "ROLE=NAME", "help": "tables: your columns, as in value=adc"},
     "classes": _NAMES | {"help": "for the labels 0, 1, ..., or each as NAME=LABEL,LABEL"},
     "views": _NAMES | {"help": "for the views 0, 1, ..."},
+    "features": _NAMES | {"help": "further numbers to read for each hit (default: rms)"},
     "shape": {"type": int, "nargs": 3, "metavar": "N", "help": "zlib images: views, wires, ticks"},
 }
 
@@ -34,7 +35,7 @@ def reading_options(options: argparse.Namespace) -> dict[str, Any]:
     if any("=" in text for text in given.get("classes", ())):
         pairs = (text.partition("=") for text in given["classes"])
         given["classes"] = {name: (labels or name).split(",") for name, _, labels in pairs}
-    for name in {"collections", "classes", "views", "columns"} & given.keys():
+    for name in {"collections", "classes", "views", "features", "columns"} & given.keys():
         if isinstance(given[name], list):
             given[name] = [part for text in given[name] for part in text.split(",") if part]
     if "columns" in given:

@@ -16,8 +16,8 @@ def format_fields(fields: Mapping[str, Any]) -> str:
 
 def format_scores(scores: Mapping[str, Any]) -> str:
     """What `evaluate` returned: the overall scores, then a table by class."""
-    skipped = ("format_version", "classes", "confusion_matrix")
-    overall = format_fields({name: value for name, value in scores.items() if name not in skipped})
+    numbers = {name: value for name, value in scores.items() if not isinstance(value, dict | list)}
+    overall = format_fields({name: n for name, n in numbers.items() if name != "format_version"})
     columns = next(iter(scores["classes"].values()))
     rows = [["class", *map(_label, columns)]]
     rows += [[name, *map(_text, row.values())] for name, row in scores["classes"].items()]

@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, HeteroData
 from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns
 
-__all__ = ["in_file_order", "to_batch", "to_event", "with_hit_attributes"]
+__all__ = ["in_file_order", "to_batch", "to_event", "with_event_attributes", "with_hit_attributes"]
 
 
 def to_event(columns: HitColumns, views: Sequence[str]) -> HeteroData:
@@ -64,6 +64,18 @@ def with_hit_attributes(data: HeteroData, views: Sequence[str], **attributes: Te
             old = getattr(data, table)
             new = {view: old[view] | dict.fromkeys(attributes, old[view]["pos"]) for view in views}
             setattr(data, table, {**old, **new})
+    return data
+
+
+def with_event_attributes(data: HeteroData, **attributes: Tensor) -> HeteroData:
+    """A shallow copy of `data` with new attributes, which have a row an event."""
+    data = copy.copy(data)
+    for name, rows in attributes.items():
+        data[name] = rows.to(data.node_stores[0].pos.device)
+    if isinstance(data, Batch):
+        rows = torch.arange(data.num_graphs + 1)
+        data._slice_dict = data._slice_dict | dict.fromkeys(attributes, rows)
+        data._inc_dict = data._inc_dict | dict.fromkeys(attributes, 0 * rows[1:])
     return data
 
 

@@ -21,13 +21,15 @@ FORMAT_VERSION = 1
 OPSET = 20
 
 
-def to_onnx(model: Model, path: Path, steps: int | None = None) -> None:
+def to_onnx(model: Model, path: Path, steps: int | None = None, whole_events: bool = False) -> None:
     """Write `model`, with its weights, to one file. `steps` are for a diffusion model."""
     require_extra("onnx", "exporting", "onnxscript")
     from pyg_hep.export.operators import TRANSLATIONS
 
     model = copy.deepcopy(model).cpu().float().requires_grad_(False)
-    wrapper = (OneEvent(model) if isinstance(model, Segmenter) else OneShower(model, steps)).eval()
+    wrapper = (
+        OneEvent(model, whole_events) if isinstance(model, Segmenter) else OneShower(model, steps)
+    ).eval()
     example, varying = wrapper.example()
     with _quiet():
         traced = torch.export.export(wrapper, example, dynamic_shapes=varying, strict=False)

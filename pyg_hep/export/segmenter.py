@@ -10,6 +10,7 @@ from pyg_hep.export.guard import Guard
 from pyg_hep.models import Segmenter
 from pyg_hep.models.segmentation.points import Points
 from pyg_hep.ops.checks import all_finite
+from pyg_hep.schema import EVENT_CLASSES
 
 __all__ = ["OneEvent"]
 
@@ -23,35 +24,43 @@ _EXTRA_HITS = torch.tensor([[0.0, 0.0], [1e4, 1e4]])
 class OneEvent(nn.Module):
     """Takes `pos` and `x` of each view, and gives class probabilities and prongs.
 
+    The columns of `x` are the value, and then the model's features.
     A second event of two hits a view runs beside the real one. So no tensor is ever empty, which
     many ONNX operators leave undefined.
     """
 
-    outputs = ("class_probability", "prong")
-
-    def __init__(self, model: Segmenter) -> None:
+    def __init__(self, model: Segmenter, whole_events: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.whole_events = model, whole_events
+        self.columns = 1 + len(model.features)
+        self.outputs = ["class_probability", "prong"]
         self.guard = Guard(f"expected finite numbers, and at most {MAX_HITS} hits")
         self.inputs = [f"{view}_{name}" for view in model.views for name in ("pos", "x")]
-        self.metadata = {"views": json.dumps(model.views), "classes": json.dumps(model.classes)}
+        names = {"views": model.views, "classes": model.classes, "features": model.features}
+        if whole_events:
+            self.outputs += "vertex", "event_class_probability", "energy"
+            names["event_classes"] = EVENT_CLASSES
+        self.metadata = {key: json.dumps(own) for key, own in names.items()}
 
     def example(self) -> tuple[tuple[Tensor, ...], Any]:
         """Inputs to trace, and which of their sizes may vary."""
         hits = [torch.export.Dim(f"hits_{n}") for n in range(len(self.model.views))]
-        tensors = [torch.rand(9 + n, width) for n in range(len(hits)) for width in (2, 1)]
+        tensors = [
+            torch.rand(9 + n, width) for n in range(len(hits)) for width in (2, self.columns)
+        ]
         return tuple(tensors), (tuple({0: dim} for dim in hits for _ in range(2)),)
 
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         """A row a hit, view after view."""
         positions, values, groups = [], [], []
         for number, (pos, x) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
             positions += [self.model.normalization.in_pixels(pos), _EXTRA_HITS]
-            values += [x, torch.ones(2, 1)]
+            values += [x, torch.ones(2, self.columns)]
             groups += [torch.full((pos.size(0),), 2 * number), torch.full((2,), 2 * number + 1)]
         pos, value, group = map(torch.cat, (positions, values, groups))
         allowed = all_finite(torch.cat([pos, value], dim=1)) & ((1 - group % 2).sum() <= MAX_HITS)
         hits = Points(self.guard(pos, allowed), group, self.model.views, 2)
-        probability, prong = self.model.segment_points(value, hits)
+        found = self.model.segment_points(value, hits, self.whole_events)
         real = (hits.event == 0).nonzero().squeeze(1)
-        return probability.index_select(0, real), prong.index_select(0, real)
+        by_hit = (rows.index_select(0, real) for rows in found.hits)
+        return *by_hit, *(rows[0] for rows in found.events or ())

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import EPIC, Calorimeter, FreeCells, PixelMap
-from pyg_hep.io.hits import HitColumns, cut_into_runs, pointers
+from pyg_hep.io.hits import HitColumns, cut_into_runs, pointers, unknown_event_truth
 from pyg_hep.io.reader import Reader
-from pyg_hep.schema import NONE
+from pyg_hep.schema import EVENT_TRUTH, NONE
 
 __all__ = ["EventFiles"]
 
@@ -30,7 +30,7 @@ class EventFiles:
     def __init__(self, readers: Sequence[Reader]) -> None:
         self._indices: Sequence[int] | None = None  # PyG sets it, for a subset
         self.readers, first = list(readers), readers[0]
-        self.optional = first.optional
+        self.optional = tuple(sorted({name for reader in readers for name in reader.optional}))
         """The attributes that not every file has, such as `y` and `prong`."""
         for reader in readers[1:]:
             if _contents(reader) != _contents(first) or reader.geometry != first.geometry:
@@ -58,6 +58,11 @@ class EventFiles:
     def inputs(self) -> list[Path]:
         """Every file that is read, which no output may replace."""
         return [*self.paths, *filter(None, [self.options.binning])]
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The further numbers that each hit has, beside `pos` and `x`."""
+        return self.readers[0].features
 
     @property
     def are_voxels(self) -> bool:
@@ -105,6 +110,19 @@ class EventFiles:
         renamed = copy.copy(self)
         renamed.classes = tuple(classes)
         return renamed
+
+    def has_feature(self, name: str) -> bool:
+        """Whether every file could give this number for each hit."""
+        return all(reader.has_feature(name) for reader in self.readers)
+
+    def with_features(self, names: Sequence[str], purpose: str) -> Self:
+        """The same events, whose hits also have these features."""
+        if set(names) <= set(self.features):
+            return self
+        widened = copy.copy(self)
+        widened.readers = [reader.with_features(names, purpose) for reader in self.readers]
+        widened.optional = tuple(sorted({*self.optional, *names}))
+        return widened
 
     def require_map(self, purpose: str, truth: bool = False) -> PixelMap:
         """The size of the views. Refuses showers and, if asked, files that lack truth."""
@@ -168,10 +186,14 @@ class EventFiles:
         if "y" in columns.hits and reader.classes != self.classes[: len(reader.classes)]:
             numbers = np.array([*map(self.classes.index, reader.classes), NONE])
             columns.hits["y"] = numbers[columns.hits["y"]]
-        return replace(columns, events=columns.events | {"file_id": np.full(last - first, file)})
+        events = columns.events | {"file_id": np.full(last - first, file)}
+        if "vertex" in self.optional and "vertex" not in events:
+            events |= unknown_event_truth(last - first, len(self.views))
+        return replace(columns, events=events)
 
 
 def _contents(reader: Reader) -> str:
     views = f" ({', '.join(reader.views)})" if isinstance(reader.geometry, PixelMap) else ""
-    found = ", ".join(_MEANINGS.get(name, name) for name in reader.optional)
+    # Files with and without the truth of whole events may be mixed.
+    found = ", ".join(_MEANINGS.get(n, n) for n in reader.optional if n not in EVENT_TRUTH)
     return f"{reader.geometry}{views}, with {found or 'no truth'}"

@@ -21,6 +21,11 @@ _CHUNK_CACHE_BYTES, _CHUNK_NUMBERS = 8 << 20, 1 << 15
 _SMALL_BYTES, _MOST_COMPRESSION = 1 << 26, 20_000
 # What h5py raises for damage, depending on where the library meets it.
 _DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)
+_KINDS = {
+    "numbers": lambda dtype: dtype.kind in "biuf",
+    "text": h5py.check_string_dtype,
+    "records": lambda dtype: dtype.names is not None,
+}
 
 
 class HDF5File(InputFile):
@@ -64,9 +69,9 @@ class HDF5File(InputFile):
                 f"upgrade pyg_hep"
             )
 
-    def shape(self, name: str) -> tuple[int, ...]:
-        """The shape of a numeric dataset."""
-        return tuple(self._dataset(name).shape)
+    def shape(self, name: str, kind: str = "numbers") -> tuple[int, ...]:
+        """The shape of a dataset."""
+        return tuple(self._dataset(name, kind).shape)
 
     def column_length(self, name: str) -> int:
         """The length of a dataset of shape (rows,) or (rows, 1)."""
@@ -92,9 +97,11 @@ class HDF5File(InputFile):
             raise self.error(f"expected {columns} columns in {name}, but its shape is {shape}")
         return shape[0]
 
-    def read(self, name: str, start: int = 0, stop: int | None = None) -> NDArray:
-        """Rows of a dataset, as stored."""
-        dataset = self._dataset(name)
+    def read(
+        self, name: str, start: int = 0, stop: int | None = None, kind: str = "numbers"
+    ) -> NDArray:
+        """Rows of a dataset of numbers, text or records, as stored."""
+        dataset = self._dataset(name, kind)
         try:
             return dataset[start:stop]
         except _DAMAGE as error:
@@ -108,22 +115,26 @@ class HDF5File(InputFile):
         """Rows of a dataset as int64."""
         return as_integers(self.read(name, start, stop), name, self)
 
-    def _dataset(self, name: str) -> h5py.Dataset:
-        # HDF5 drops a dataset's chunk cache when it is closed, so each is kept open.
-        return self.hold(("dataset", name), partial(self._open_dataset, name))
+    def words(self, name: str, start: int = 0, stop: int | None = None) -> NDArray:
+        """Rows of a dataset of text, as bytes."""
+        return self.read(name, start, stop, "text").astype("S")
 
-    def _open_dataset(self, name: str) -> h5py.Dataset:
+    def _dataset(self, name: str, kind: str = "numbers") -> h5py.Dataset:
+        # HDF5 drops a dataset's chunk cache when it is closed, so each is kept open.
+        return self.hold(("dataset", name, kind), partial(self._open_dataset, name, kind))
+
+    def _open_dataset(self, name: str, kind: str) -> h5py.Dataset:
         root = self._root()
         try:
             dataset: Any = root[name] if name in root else None  # noqa: SIM401 (get hides damage)
-            numeric = isinstance(dataset, h5py.Dataset) and dataset.dtype.kind in "biuf"
-            hollow = numeric and dataset.shape is not None and _is_hollow(dataset)
+            suits = isinstance(dataset, h5py.Dataset) and _KINDS[kind](dataset.dtype)
+            hollow = suits and dataset.shape is not None and _is_hollow(dataset)
         except _DAMAGE as error:
             raise self.error(f"{name} is damaged ({error})") from None
         if dataset is None:
             raise self.error(f"has no {name}")
-        if not numeric or dataset.shape is None:
-            raise self.error(f"{name} is not an array of numbers")
+        if not suits or dataset.shape is None:
+            raise self.error(f"{name} is not an array of {kind}")
         if hollow:
             raise self.error(f"{name} claims the shape {dataset.shape}, far more than it stores")
         return dataset

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pyg_hep.schema import NONE
 
-__all__ = ["HitColumns", "cut_into_runs", "pointers"]
+__all__ = ["HitColumns", "cut_into_runs", "pointers", "unknown_event_truth"]
 
 
 def pointers(sizes: NDArray) -> NDArray:
@@ -28,6 +28,15 @@ def cut_into_runs(sizes: NDArray, max_hits: int, max_events: int | None = None) 
     return runs
 
 
+def unknown_event_truth(events: int, views: int) -> dict[str, NDArray]:
+    """The columns of `EVENT_TRUTH`, with nothing known."""
+    return {
+        "vertex": np.full((events, views, 2), np.nan, np.float32),
+        "event_class": np.full(events, NONE),
+        "energy": np.full(events, np.nan, np.float32),
+    }
+
+
 @dataclass(frozen=True)
 class HitColumns:
     """The hits of several events, event after event, each in its file's order."""
@@ -35,9 +44,9 @@ class HitColumns:
     sizes: NDArray
     """Hits in each event."""
     events: dict[str, NDArray]
-    """Identifiers, with a row an event."""
+    """Identifiers and any truth, with a row an event."""
     hits: dict[str, NDArray]
-    """`view`, `pos`, `x`, and `y` and `prong` where there is truth, with a row a hit."""
+    """`view`, `pos`, `x`, any features, and any true `y` and `prong`, with a row a hit."""
 
     @cached_property
     def ptr(self) -> NDArray:
@@ -48,6 +57,11 @@ class HitColumns:
     def event(self) -> NDArray:
         """The event of each hit, counted from 0."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the hits' further numbers."""
+        return [name for name in self.hits if name not in ("view", "pos", "x", "y", "prong")]
 
     def count_prongs(self) -> NDArray:
         """The true prongs in each event."""

@@ -1,7 +1,7 @@
 """Sparse pixel maps, as NOvA and DUNE save them: four datasets with a row a hit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +10,21 @@ from numpy.typing import NDArray
 from pyg_hep.geometry import PixelMap
 from pyg_hep.io.event_runs import find_runs, row_blocks
 from pyg_hep.io.hdf5 import HDF5File, HDF5Writer
-from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.hits import HitColumns, unknown_event_truth
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.labels import NOVA_CODES, Labels, view_names
 from pyg_hep.io.numbers import as_integers
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.pixels import MAX_MAP_SIDE, NOVA_SHAPE, MapShape
 from pyg_hep.io.reader import Reader
-from pyg_hep.schema import IDENTIFIERS, NOVA_CLASSES, NOVA_VIEWS
+from pyg_hep.schema import EVENT_TRUTH, IDENTIFIERS, NOVA_CLASSES, NOVA_VIEWS
 
 __all__ = ["NovaSparseFile", "NovaSparseWriter", "default_map"]
 
 _INDEX, _VALUE, _LABEL, _OBJECT = (f"cvnmap_{n}" for n in ("index", "value", "label", "object"))
-_SHAPE = "cvnmap_shape"
-_FORMAT_VERSION = 2  # version 1 names neither its classes nor its views
+_SHAPE, _EVENT_TRUTH, _FEATURES = "cvnmap_shape", "event_truth", "hit_features"
+# Version 1 names neither its classes nor its views, and 2 has no features or event truth.
+_FORMAT_VERSION = 3
 _CODE_OF_CLASS = np.array([0, 2, 1, 3, 7, 5, 11])  # the last is for no class
 
 
@@ -65,6 +66,13 @@ class NovaSparseFile(Reader):
         self.set_events(np.diff(ptr), keys[:, 0])
         self._identifiers = [name for name in file.texts("identifiers") or () if name in names]
         file.common_length(self._identifiers, events=len(keys))
+        self.features = tuple(file.names(_FEATURES))
+        file.common_length([f"{_FEATURES}/{name}" for name in self.features], hits=hits)
+        self._has_event_truth = _EVENT_TRUTH in names
+        for name, rows in unknown_event_truth(0, len(self.views)).items():
+            expected, path = (len(keys), *rows.shape[1:]), f"{_EVENT_TRUTH}/{name}"
+            if self._has_event_truth and file.shape(path) != expected:
+                raise file.error(f"expected the shape {expected} in {path}, got {file.shape(path)}")
 
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """The hits in the file's order."""
@@ -91,6 +99,10 @@ class NovaSparseFile(Reader):
             self.refuse(number < 0, first, cause, number)
             hits["prong"] = number - 1
         events = {name: self.file.integers(name, first, last).ravel() for name in self._identifiers}
+        hits |= {name: self.file.floats(f"{_FEATURES}/{name}", *rows) for name in self.features}
+        for name in EVENT_TRUTH if self._has_event_truth else ():
+            read = self.file.integers if name == "event_class" else self.file.floats
+            events[name] = read(f"{_EVENT_TRUTH}/{name}", first, last)
         return events, hits
 
     def _map_shape(self, default: MapShape) -> MapShape:
@@ -128,7 +140,7 @@ class NovaSparseWriter(HDF5Writer):
         super().__init__(path, _FORMAT_VERSION, views=list(views), **named)
         self._events = 0
 
-    def append(self, events: list[NDArray]) -> None:
+    def append(self, events: list[NDArray], truth: Mapping[str, NDArray] = {}) -> None:
         """Add events, numbered from 0, each as rows of (pixel, value, label code, prong from 1)."""
         number = np.repeat(self._events + np.arange(len(events)), [len(rows) for rows in events])
         pixel, *columns = np.concatenate(events).T
@@ -136,6 +148,11 @@ class NovaSparseWriter(HDF5Writer):
         for name, column in zip((_VALUE, _LABEL, _OBJECT), columns, strict=True):
             self.extend(name, column.astype(np.uint8))
         self._events += len(events)
+        self._extend_event_truth(truth)
+
+    def _extend_event_truth(self, events: Mapping[str, NDArray]) -> None:
+        for name in sorted(events.keys() & EVENT_TRUTH):
+            self.extend(f"{_EVENT_TRUTH}/{name}", events[name])
 
     def write(self, columns: HitColumns) -> None:
         """Add events that have hits, all at whole positions within the map."""
@@ -149,6 +166,9 @@ class NovaSparseWriter(HDF5Writer):
             self.extend(_LABEL, label.astype(np.int8))
         if "prong" in hits:
             self.extend(_OBJECT, (hits["prong"] + 1).astype(np.uint32))
+        for name in columns.features:
+            self.extend(f"{_FEATURES}/{name}", hits[name])
+        self._extend_event_truth(columns.events)
         self._events += len(columns.sizes)
         if self._map != NOVA_SHAPE:
             self.replace(_SHAPE, np.array([self._events, *self._map]))

@@ -7,11 +7,21 @@ from numpy.typing import NDArray
 
 from pyg_hep.io.event_runs import EventRuns, find_runs, row_blocks
 from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.hits import unknown_event_truth
 from pyg_hep.io.input_file import InputFile
-from pyg_hep.io.labels import Labels, view_names
+from pyg_hep.io.labels import Labels, is_whole, view_names
+from pyg_hep.io.numl_labels import Particles, label_particles, shower_heads
+from pyg_hep.io.numl_writer import FORMAT_VERSION
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.reader import Reader
-from pyg_hep.schema import MAX_EVENT_HITS, NONE, NOVA_CLASSES, WIRE_VIEWS
+from pyg_hep.schema import (
+    EVENT_CLASSES,
+    MAX_EVENT_HITS,
+    NONE,
+    NOVA_CLASSES,
+    WIRE_CLASSES,
+    WIRE_VIEWS,
+)
 
 __all__ = ["NumlFile"]
 
@@ -19,16 +29,20 @@ _HITS, _DEPOSITS, _PARTICLES, _EVENTS = (f"{n}_table" for n in ("hit", "edep", "
 _MAX_TRUTH_ROWS = 5_000_000
 # Numbers are looked up in a table, unless that would have more than this many slots for each.
 _DENSE_SLOTS = 64
-_ELECTROMAGNETIC = 11, 22
+_ANCESTRY = {"momentum", "start_process"}
+_NUGRAPH_LABELS = Labels.named(WIRE_CLASSES)
 # By particle code, without its sign. A hit with no deposit is given 0.
 _CODES = {0: 0, 13: 1, 11: 2, 2212: 3, 22: 4, 211: 5, 321: 6}
-_LABELS = Labels((*NOVA_CLASSES, "kaon", "other"), {str(k): n for k, n in _CODES.items()}, 7)
+_SPECIES = Labels((*NOVA_CLASSES, "kaon", "other"), {str(k): n for k, n in _CODES.items()}, 7)
+_CC_CLASSES = {12: EVENT_CLASSES.index("cc_nue"), 14: EVENT_CLASSES.index("cc_numu")}
+_WIRES, _TIME = "nu_vtx_wire_pos", "nu_vtx_wire_time"
 
 
 class NumlFile(Reader):
     """A hit belongs to the particle of its largest deposit, and is background if it has none.
 
-    An electron or photon whose parent is one too belongs to that parent, so a shower is one prong.
+    Particles get NuGraph's labels. They are classed by species instead if the user's classes ask
+    for that, or if the file lacks their momentum or their process.
     """
 
     format = "NuML"
@@ -41,19 +55,25 @@ class NumlFile(Reader):
 
     def __init__(self, file: HDF5File, options: ReadOptions) -> None:
         super().__init__(file, options)
+        file.require_version(FORMAT_VERSION)
         names = file.names()
-        self._labels = _LABELS.chosen(self)
+        truth = _DEPOSITS in names or _PARTICLES in names
+        has_ancestry = not truth or set(file.names(_PARTICLES)) >= _ANCESTRY
+        self._by_species = not has_ancestry or _asks_for_species(options)
+        self._labels = (_SPECIES if self._by_species else _NUGRAPH_LABELS).chosen(self)
         self.views = view_names(len(options.views or WIRE_VIEWS), self)
         self.classes = self._labels.classes
-        truth = _DEPOSITS in names or _PARTICLES in names
         columns = "local_plane", "local_wire", "local_time", "integral", *["hit_id"] * truth
         keys, ptr = self._runs(_HITS, "hits", MAX_EVENT_HITS, *columns)
-        sizes = np.diff(ptr)
+        sizes, self._truth = np.diff(ptr), {}
         if "event_id" in file.names(_EVENTS):
-            listed = self._runs(_EVENTS, "rows", _MAX_TRUTH_ROWS).keys
-            empty = listed[EventRuns(keys, ptr).rows_of(listed)[1] == 0]
+            known = {"is_cc", "nu_pdg", "nu_energy", _TIME} & set(file.names(_EVENTS))
+            listed = self._runs(_EVENTS, "rows", _MAX_TRUTH_ROWS, *sorted(known))
+            empty = listed.keys[EventRuns(keys, ptr).rows_of(listed.keys)[1] == 0]
             keys, sizes = np.concatenate([keys, empty]), np.pad(sizes, (0, len(empty)))
-        self._keys, self._truth = keys, {}
+            if known:
+                self._truth[_EVENTS] = listed.rows_of(keys)
+        self._keys = keys
         self.set_events(sizes)
         if truth:
             self._energy = "energy" if "energy" in file.names(_DEPOSITS) else "energy_fraction"
@@ -64,43 +84,86 @@ class NumlFile(Reader):
                 runs = self._runs(table, rows, _MAX_TRUTH_ROWS, *columns)
                 self._truth[table] = runs.rows_of(keys)
 
+    def has_feature(self, name: str) -> bool:
+        """Any column of `hit_table` can be one."""
+        return name in self.file.names(_HITS)
+
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """`pos` is (time, wire), since the views share the time."""
         rows = int(self.ptr[first]), int(self.ptr[last])
         view = self.file.integers(f"{_HITS}/local_plane", *rows).ravel()
         cause = f"the local_plane {{}}, but {len(self.views)} views; name them all with --views"
         self.refuse((view < 0) | (view >= len(self.views)), first, cause, view)
-        time, wire, value = (
+        time, wire, value, *features = (
             self.file.floats(f"{_HITS}/{name}", *rows).ravel()
-            for name in ("local_time", "local_wire", "integral")
+            for name in ("local_time", "local_wire", "integral", *self.features)
         )
         hits = {"view": view.astype(np.int8), "pos": np.column_stack([time, wire]), "x": value}
-        if self._truth:
+        hits |= dict(zip(self.features, features, strict=True))
+        if _DEPOSITS in self._truth:
             event = np.repeat(np.arange(last - first), np.diff(self.ptr[first : last + 1]))
             hit_id = self.file.integers(f"{_HITS}/hit_id", *rows).ravel()
             hits |= self._truth_of(event, hit_id, first, last)
-        keys = self._keys[first:last].T.copy()
-        return dict(zip(("run", "subrun", "evt"), keys, strict=True)), hits
+        events = dict(zip(("run", "subrun", "evt"), self._keys[first:last].T.copy(), strict=True))
+        return events | (self._event_truth(first, last) if _EVENTS in self._truth else {}), hits
 
     def _truth_of(self, event: NDArray, hit: NDArray, first: int, last: int) -> dict[str, NDArray]:
         track = self._largest_deposits(event, hit, first, last)
-        names = "g4_id", "parent_id", "type"
-        own_event, (own, parent, code) = self._rows(_PARTICLES, first, last, *names)
-        find, code = _finder(own_event, own), np.abs(code)
-        head = _shower_heads(find(own_event, parent), np.isin(code, _ELECTROMAGNETIC))
-        # The extra last rows are for a track that is not listed, and for no track.
-        label = self._labels.of_distinct([*(codes := np.unique(code)).tolist(), 0])
+        own_event, read = self._rows(_PARTICLES, first, last)
+        own, code = read("g4_id", "integers"), np.abs(read("type", "integers"))
+        find = _finder(own_event, own)
+        parent = find(own_event, read("parent_id", "integers"))
+        if self._by_species:
+            head = shower_heads(parent, code)
+            kinds, kind = np.unique(code[head], return_inverse=True)
+            label = self._labels.of_distinct([*kinds.tolist(), 0])
+        else:
+            ancestry = read("momentum", "floats"), read("start_process", "words")
+            kind, head = label_particles(Particles(parent, code, *ancestry))
+            label = self._labels.of_distinct([*WIRE_CLASSES, WIRE_CLASSES[0]])
         if (label < NONE).any():
             raise self.file.error("expected --classes as NAME=CODE,CODE, with particle codes")
-        label = np.r_[label[np.searchsorted(codes, code)][head], label[-1], NONE]
+        # The extra last rows are for no track, and for a track that is not listed.
+        label = np.r_[label[kind], label[-1], NONE]
+        prong = np.r_[np.where(head == NONE, NONE, own[head]), NONE, NONE]
         particle = np.where(track == NONE, len(own), find(event, track))
-        prong = np.where(particle == NONE, track, np.r_[own[head], NONE, NONE].take(particle))
+        prong = np.where(particle == NONE, track, prong.take(particle))
         return {"y": label.take(particle), "prong": prong}
+
+    def _event_truth(self, first: int, last: int) -> dict[str, NDArray]:
+        """What the table of events has. An event with several rows gets its first."""
+        truth, names = unknown_event_truth(last - first, len(self.views)), self.file.names(_EVENTS)
+        event, read = self._rows(_EVENTS, first, last)
+        event, rows = np.unique(event, return_index=True)
+        if "nu_energy" in names:
+            truth["energy"][event] = read("nu_energy", "floats")[rows]
+        if {"is_cc", "nu_pdg"} <= set(names):
+            flavour = np.abs(read("nu_pdg", "integers"))
+            charged = np.select([flavour == c for c in _CC_CLASSES], [*_CC_CLASSES.values()], NONE)
+            neutral = np.where(np.isin(flavour, (12, 14, 16)), EVENT_CLASSES.index("nc"), NONE)
+            truth["event_class"][event] = np.where(read("is_cc", "integers"), charged, neutral)[
+                rows
+            ]
+        if {_WIRES, _TIME} <= set(names) and self.file.shape(f"{_EVENTS}/{_WIRES}")[1:] == (
+            len(self.views),
+        ):
+            truth["vertex"][event, :, 1] = read(_WIRES, "floats", len(self.views))[rows]
+            truth["vertex"][event, :, 0] = read(_TIME, "floats")[rows, None]
+            # That time may be on another clock than the hits'. The primaries' is on theirs.
+            if _PARTICLES in self._truth and "start_wire_time" in self.file.names(_PARTICLES):
+                event, read = self._rows(_PARTICLES, first, last)
+                primary = read("parent_id", "integers") == 0
+                event, rows = np.unique(event[primary], return_index=True)
+                truth["vertex"][event, :, 0] = read("start_wire_time", "floats")[primary][
+                    rows, None
+                ]
+        return truth
 
     def _largest_deposits(self, event: NDArray, hit: NDArray, first: int, last: int) -> NDArray:
         """The track of each hit's largest deposit, or -1. In a tie, the lowest track wins."""
-        names = "hit_id", "g4_id", self._energy
-        own_event, (owner, track, energy) = self._rows(_DEPOSITS, first, last, *names)
+        own_event, read = self._rows(_DEPOSITS, first, last)
+        owner, track = read("hit_id", "integers"), read("g4_id", "integers")
+        energy = read(self._energy, "floats")
         if (bad := np.isnan(energy)).any():
             raise self.file.error(f"event {first + own_event[bad][0]} has a NaN deposit")
         find, none = _finder(event, hit), np.iinfo(np.int64).max
@@ -112,10 +175,11 @@ class NumlFile(Reader):
         lowest[lowest == none] = NONE
         return lowest.take(find(event, hit))
 
-    def _rows(
-        self, table: str, first: int, last: int, *names: str
-    ) -> tuple[NDArray, list[NDArray]]:
-        """The event of each row of these events, and its columns. Tables may differ in order."""
+    def _rows(self, table: str, first: int, last: int) -> tuple[NDArray, Callable[..., NDArray]]:
+        """The event of each row of these events, and a function that reads a column of them.
+
+        Tables may differ in the order of their events.
+        """
         start, count = (column[first:last] for column in self._truth[table])
         event = np.repeat(np.arange(last - first), count)
         start, stop = start[count > 0], (start + count)[count > 0]
@@ -123,11 +187,14 @@ class NumlFile(Reader):
         spans = [(0, 0)]
         if len(start):
             spans = list(zip(start[np.r_[0, breaks + 1]], stop[np.r_[breaks, -1]], strict=True))
-        columns = []
-        for name in names:
-            read = self.file.floats if name == self._energy else self.file.integers
-            columns.append(np.concatenate([read(f"{table}/{name}", *s) for s in spans]).ravel())
-        return event, columns
+
+        def read(name: str, kind: str, width: int = 1) -> NDArray:
+            parts = [getattr(self.file, kind)(f"{table}/{name}", *span) for span in spans]
+            if (rows := np.concatenate(parts)).size != len(event) * width:
+                raise self.file.error(f"{table}/{name} does not have as many rows as its table")
+            return rows.reshape(len(event), width) if width > 1 else rows.ravel()
+
+        return event, read
 
     def _runs(self, table: str, rows: str, limit: int, *columns: str) -> EventRuns:
         key = f"{table}/event_id"
@@ -160,12 +227,11 @@ def _finder(event: NDArray, number: NDArray) -> Callable[[NDArray, NDArray], NDA
     return search
 
 
-def _shower_heads(parent: NDArray, electromagnetic: NDArray) -> NDArray:
-    """Each particle's first ancestor in an unbroken line of electrons and photons, or itself."""
-    joins = (parent != NONE) & electromagnetic & electromagnetic[parent]
-    head = np.where(joins, parent, np.arange(len(parent)))
-    for _ in range(len(parent).bit_length()):  # bounded, since a damaged file may have a cycle
-        if np.array_equal(further := head[head], head):
-            break
-        head = further
-    return head
+def _asks_for_species(options: ReadOptions) -> bool:
+    """Whether the user's classes name a particle code, or a species that NuGraph lacks."""
+    wanted = options.classes or ()
+    labels = (
+        [label for own in wanted.values() for label in own] if isinstance(wanted, dict) else wanted
+    )
+    species = set(_SPECIES.classes) - set(WIRE_CLASSES)
+    return any(is_whole(label) or label.casefold() in species for label in labels)

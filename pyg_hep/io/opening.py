@@ -21,6 +21,7 @@ from pyg_hep.io.readers import on_grid, open_reader
 __all__ = ["Source", "expand_paths", "open_files"]
 
 Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventFiles
+_USUAL_FEATURES = ("rms",)
 
 
 def open_files(source: Source, **options: Any) -> EventFiles:
@@ -66,6 +67,9 @@ def _are_maps(source: Any) -> bool:
 
 def _ready(reader: Reader, one_of_many: bool) -> Reader:
     """A process may hold only so many files, and HDF5 would keep the user from writing to one."""
+    usual = [name for name in _USUAL_FEATURES if reader.has_feature(name)]
+    if features := reader.options.features or usual:
+        reader = reader.with_features(features, "--features")
     reader = on_grid(reader)
     _ = reader.optional
     if one_of_many or isinstance(reader.file, HDF5File):

@@ -37,6 +37,8 @@ class ReadOptions(Settings):
         columns: Hit tables: the file's name for each of our columns.
         classes: Class names, in the order of the labels 0, 1, ..., or the labels of each name.
         views: View names, in the order of the file's view numbers.
+        features: The further numbers to read for each hit, by their names in the file. The default
+            is `rms`, if the file has it.
         shape: Zlib streams: the views, wires and ticks of an event.
     """
 
@@ -50,6 +52,7 @@ class ReadOptions(Settings):
     columns: dict[str, Name] | None = None
     classes: dict[Name, Names] | Names | None = None
     views: Names | None = None
+    features: Names | None = None
     shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
 
     @field_validator("grid", mode="before")
@@ -66,7 +69,7 @@ class ReadOptions(Settings):
             cause = " ".join(str(error).split())
             raise ValueError(f"expected epic, {{shape: ...}} or a YAML file ({cause})") from None
 
-    @field_validator("collections", "classes", "views")
+    @field_validator("collections", "classes", "views", "features")
     @classmethod
     def _check_names(cls, names: Any) -> Any:
         if names is not None and not len(names) == len(set(names)) <= MAX_CLASSES:

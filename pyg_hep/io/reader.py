@@ -1,9 +1,10 @@
 """What every format's reader gives, and the checks that they share."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,13 @@ from pyg_hep.io.hits import HitColumns, pointers
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.numbers import as_floats, as_integers
 from pyg_hep.io.options import ReadOptions
-from pyg_hep.schema import CELL, MAX_EVENT_HITS
+from pyg_hep.schema import CELL, EVENT_CLASSES, MAX_EVENT_HITS, NONE
 
 __all__ = ["Reader"]
 
 MAX_FILE_EVENTS = 1 << 30
+# A feature becomes an attribute of each view, beside these.
+_TAKEN_NAMES = "view", "pos", "x", "y", "prong", "hit_id", "batch", "ptr"
 
 
 class Reader(ABC):
@@ -33,6 +36,8 @@ class Reader(ABC):
     geometry: Geometry = PixelMap()
     views: tuple[str, ...] = (CELL,)
     classes: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    """The further numbers that `read` gives for each hit."""
     are_voxels = False
     """Whether its cells are the coarse voxels of an image."""
     ptr: NDArray
@@ -51,8 +56,25 @@ class Reader(ABC):
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """The `events` and `hits` of `HitColumns`, for the events `first` to `last - 1`.
 
-        The range may be empty. Hits need `pos` and `x`, and may have `view`, `y` and `prong`.
+        The range may be empty. Hits need `pos` and `x`, and may have `view`, `y`, `prong` and
+        each of `features`. Events may have all three of `vertex`, `event_class` and `energy`.
         """
+
+    def has_feature(self, name: str) -> bool:
+        """Whether `read` could give this number for each hit."""
+        return name in self.features
+
+    def with_features(self, names: Sequence[str], purpose: str) -> Self:
+        """A reader that also gives these features."""
+        for name in names:
+            if name in _TAKEN_NAMES:
+                raise self.file.error(f"a feature cannot be called {name}")
+            if not self.has_feature(name):
+                raise self.file.error(f"{purpose} needs each hit's {name}, but the file has none")
+        reader = copy.copy(self)
+        reader.features = tuple(dict.fromkeys([*self.features, *names]))
+        vars(reader).pop("optional", None)
+        return reader
 
     def set_events(self, sizes: NDArray, event_ids: NDArray | None = None) -> None:
         """Record the hits of each event, and its number, which defaults to its position."""
@@ -84,6 +106,7 @@ class Reader(ABC):
         hits = {"view": np.zeros(rows, np.int8), **hits}
         hits |= {"pos": as_floats(hits["pos"]), "x": as_floats(hits["x"]).reshape(-1, 1)}
         hits |= {n: as_integers(hits[n], n, self.file) for n in ("y", "prong") if n in hits}
+        hits |= {name: as_floats(hits[name]).reshape(-1) for name in self.features}
         columns = HitColumns(sizes, events, hits)
         self._check(columns, first)
         return columns
@@ -114,7 +137,7 @@ class Reader(ABC):
                 at = int(np.unravel_index(bad.argmax(), bad.shape)[0])
                 raise self._fault(first + (columns.event[at] if by_hit else at), cause)
 
-        for name, meaning in ("x", "value"), ("pos", "position"):
+        for name, meaning in ("x", "value"), ("pos", "position"), *((n, n) for n in self.features):
             if not (finite := np.isfinite(hits[name])).all():
                 refuse(~finite, f"a NaN or infinite {'cell' if showers else meaning}")
         if showers:
@@ -127,5 +150,8 @@ class Reader(ABC):
                 refuse((own < low) | (own >= high), f"a {noun} number out of range")
         for name in {"momentum", "theta", "phi"} & events.keys():
             refuse(~np.isfinite(events[name]), "a NaN or infinite momentum or angle", False)
+        if "event_class" in events:
+            unknown = (events["event_class"] < NONE) | (events["event_class"] >= len(EVENT_CLASSES))
+            refuse(unknown, "an event class out of range", False)
         if "momentum" in events:
             refuse(events["momentum"] <= 0, "a momentum that is not above 0", False)

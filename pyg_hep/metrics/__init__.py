@@ -1,8 +1,16 @@
 """Scores, accumulated over any number of events in bounded memory."""
 
 from pyg_hep.metrics.classes import ClassScores
+from pyg_hep.metrics.events import EventScores
 from pyg_hep.metrics.prongs import ProngScores
 from pyg_hep.metrics.segmentation import SegmentationScores
 from pyg_hep.metrics.showers import Distributions, ShowerSample
 
-__all__ = ["ClassScores", "Distributions", "ProngScores", "SegmentationScores", "ShowerSample"]
+__all__ = [
+    "ClassScores",
+    "Distributions",
+    "EventScores",
+    "ProngScores",
+    "SegmentationScores",
+    "ShowerSample",
+]

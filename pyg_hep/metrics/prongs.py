@@ -1,6 +1,7 @@
 """How well hits are grouped into prongs."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +9,22 @@ from scipy.optimize import linear_sum_assignment
 
 from pyg_hep.schema import NONE
 
-__all__ = ["ProngScores"]
+__all__ = ["Matches", "ProngScores"]
 
 _BINS = 20
+
+
+class Matches(NamedTuple):
+    """The one-to-one matching. Prongs of either kind are counted by event, and then by number."""
+
+    event: NDArray
+    """Of each true prong."""
+    size: NDArray
+    matched: NDArray
+    """Its predicted prong, or -1."""
+    matched_size: NDArray
+    shared: NDArray
+    """The hits that the two have in common."""
 
 
 class ProngScores:
@@ -27,19 +41,18 @@ class ProngScores:
         """True prongs by (efficiency or purity, class, equal bins from 0 to 1)."""
         self.sums = np.zeros((2, num_classes))
 
-    def update(self, event: NDArray, label: NDArray, true: NDArray, predicted: NDArray) -> None:
+    def update(self, event: NDArray, label: NDArray, true: NDArray, predicted: NDArray) -> Matches:
         """Add whole events. Each array has a row a hit, in any order, with -1 for none."""
         in_true, in_predicted = true != NONE, predicted != NONE
         self.prong_hits += int(in_true.sum())
         self.noise_hits += int((~in_true).sum())
         self.rejected_hits += int((~in_true & ~in_predicted).sum())
-        if not in_true.any():
-            return
         true, true_event, true_size = _number_prongs(event, true)
         predicted, _, predicted_size = _number_prongs(event, predicted)
         both = in_true & in_predicted
         rows, columns, shared = _count_pairs(true[both], predicted[both])
-        self.matched_hits += _best_matching(true_event[rows], rows, columns, shared)
+        matched, common = _best_matching(true_event, rows, columns, shared)
+        self.matched_hits += int(common.sum())
 
         owners = _largest_per_group(columns, shared)
         found = np.bincount(rows[owners], shared[owners], len(true_size))
@@ -54,6 +67,7 @@ class ProngScores:
             bins = np.minimum(part * _BINS // whole, _BINS - 1).astype(np.int64)
             np.add.at(self.histograms[kind], (classes[defined], bins), 1)
             np.add.at(self.sums[kind], classes[defined], part / whole)
+        return Matches(true_event, true_size, matched, np.r_[predicted_size, 0][matched], common)
 
     def means(self) -> NDArray:
         """Each class's mean efficiency and purity, (2, classes). NaN where it has no prong."""
@@ -87,13 +101,17 @@ def _largest_per_group(group: NDArray, size: NDArray) -> NDArray:
     return order[np.diff(group[order], prepend=-1) != 0]
 
 
-def _best_matching(event: NDArray, rows: NDArray, columns: NDArray, shared: NDArray) -> int:
-    """The most hits that one-to-one matched prongs can share. Entries are sorted by event."""
-    matched = 0
-    for start, stop in pairwise([*np.flatnonzero(np.diff(event, prepend=-1)), len(event)]):
-        row, column = rows[start:stop] - rows[start], columns[start:stop]
-        column = column - column.min()
+def _best_matching(
+    true_event: NDArray, rows: NDArray, columns: NDArray, shared: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Each true prong's partner and shared hits, so that most are shared. `rows` are sorted."""
+    matched, common = np.full(len(true_event), NONE), np.zeros(len(true_event), np.int64)
+    firsts = np.flatnonzero(np.diff(true_event[rows], prepend=-1))
+    for start, stop in pairwise([*firsts, len(rows)]):
+        top, left = rows[start], columns[start:stop].min()
+        row, column = rows[start:stop] - top, columns[start:stop] - left
         table = np.zeros((row[-1] + 1, column.max() + 1))
         table[row, column] = shared[start:stop]
-        matched += int(table[linear_sum_assignment(table, maximize=True)].sum())
-    return matched
+        row, column = linear_sum_assignment(table, maximize=True)
+        matched[top + row], common[top + row] = left + column, table[row, column]
+    return np.where(common > 0, matched, NONE), common

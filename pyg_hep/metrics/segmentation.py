@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pyg_hep.metrics.classes import ClassScores
-from pyg_hep.metrics.prongs import ProngScores
+from pyg_hep.metrics.prongs import Matches, ProngScores
 
 __all__ = ["SegmentationScores"]
 
@@ -26,10 +26,10 @@ class SegmentationScores:
         true_prong: NDArray,
         class_probability: NDArray,
         prong: NDArray,
-    ) -> None:
+    ) -> Matches:
         """Add hits. `event` counts the events of this call from 0."""
         self.classes.update(true_class, class_probability)
-        self.prongs.update(event, true_class, true_prong, prong)
+        return self.prongs.update(event, true_class, true_prong, prong)
 
     def headline(self) -> dict[str, float | None]:
         """The four overall scores. One that the sample cannot define is None."""

@@ -4,13 +4,25 @@ from typing import Any
 
 from torch import Tensor, nn
 
-__all__ = ["Block", "perceptron", "reset_children"]
+from pyg_hep.ops.linear import linear
+
+__all__ = ["Block", "Linear", "perceptron", "reset_children"]
 
 
-def perceptron(in_channels: int, hidden_channels: int, out_channels: int) -> nn.Sequential:
-    """Two linear layers around a GELU."""
+class Linear(nn.Linear):
+    """torch's layer, but fast in CPU autocast although the number of rows keeps changing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`x @ weight.T + bias`."""
+        return linear(x, self.weight, self.bias)
+
+
+def perceptron(
+    in_channels: int, hidden_channels: int, out_channels: int, activation: type[nn.Module] = nn.GELU
+) -> nn.Sequential:
+    """Two linear layers around an activation."""
     return nn.Sequential(
-        nn.Linear(in_channels, hidden_channels), nn.GELU(), nn.Linear(hidden_channels, out_channels)
+        Linear(in_channels, hidden_channels), activation(), Linear(hidden_channels, out_channels)
     )
 
 
@@ -24,12 +36,18 @@ def reset_children(module: nn.Module) -> None:
 class Block(nn.Module):
     """An attention layer and a perceptron, each normalised first and added to its input."""
 
-    def __init__(self, attention: nn.Module, width: int, expansion: int = 2) -> None:
+    def __init__(
+        self,
+        attention: nn.Module,
+        width: int,
+        expansion: int = 2,
+        activation: type[nn.Module] = nn.GELU,
+    ) -> None:
         super().__init__()
         self.attention_norm, self.attention = nn.LayerNorm(width), attention
-        self.project = nn.Linear(width, width)
+        self.project = Linear(width, width)
         self.perceptron_norm = nn.LayerNorm(width)
-        self.perceptron = perceptron(width, expansion * width, width)
+        self.perceptron = perceptron(width, expansion * width, width, activation)
 
     def forward(self, x: Tensor, *graph: Any) -> Tensor:
         """New features. `graph` is whatever the attention layer takes after `x`."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import Linear, MessagePassing
 
-from pyg_hep.ops.linear import large_linears
+from pyg_hep.ops.linear import in_cpu_autocast, large_linears
+from pyg_hep.ops.linear import linear as apply_linear
 
 __all__ = ["are_few", "can_fuse", "project", "queries_keys_values"]
 
@@ -40,7 +41,9 @@ def can_fuse(
 
 def are_few(x: Tensor) -> bool:
     """Whether one wide product is faster on these rows than several narrow ones."""
-    return torch.compiler.is_compiling() or not x.is_cpu or x.size(0) <= _MAX_FUSED_ROWS
+    if torch.compiler.is_compiling() or not x.is_cpu:
+        return True
+    return x.size(0) <= _MAX_FUSED_ROWS or in_cpu_autocast(x)
 
 
 def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> Sequence[Tensor]:
@@ -59,7 +62,7 @@ def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> 
     biases = [weights[0].new_zeros(shape[0] * shape[1]) if b is None else b for b in biases]
     if not are_few(x):
         return [rows.view(-1, *shape) for rows in large_linears(x, weights, biases)]
-    fused = nn.functional.linear(x, torch.cat(weights), torch.cat(biases))
+    fused = apply_linear(x, torch.cat(weights), torch.cat(biases))
     return fused.view(-1, len(linears), *shape).unbind(1)
 
 

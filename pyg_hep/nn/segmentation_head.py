@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from pyg_hep.nn.block import reset_children
+from pyg_hep.nn.block import Linear, reset_children
+from pyg_hep.ops.linear import on_padded_rows
 
 __all__ = ["SegmentationHead", "SegmentationOutput"]
 
@@ -42,8 +43,8 @@ class SegmentationHead(nn.Module):
         hidden_channels = hidden_channels or 2 * in_channels
         self.widths = [num_classes, prong_channels]
         self.norm = nn.LayerNorm(in_channels)
-        self.hidden = nn.Linear(in_channels, hidden_channels)
-        self.output = nn.Linear(hidden_channels, num_classes + prong_channels)
+        self.hidden = Linear(in_channels, hidden_channels)
+        self.output = Linear(hidden_channels, num_classes + prong_channels)
 
     def reset_parameters(self) -> None:
         """Draw new weights."""
@@ -51,5 +52,7 @@ class SegmentationHead(nn.Module):
 
     def forward(self, x: Tensor) -> SegmentationOutput:
         """Class logits and prong features for each hit."""
-        out = self.output(nn.functional.gelu(self.hidden(self.norm(x))))
-        return SegmentationOutput(*out.split(self.widths, dim=-1))
+        return SegmentationOutput(*on_padded_rows(self._perceptron, x).split(self.widths, dim=-1))
+
+    def _perceptron(self, x: Tensor) -> Tensor:
+        return self.output(nn.functional.gelu(self.hidden(self.norm(x))))

@@ -5,6 +5,7 @@ from pyg_hep.ops.backend import plain_torch
 from pyg_hep.ops.choice import choose, summed_terms
 from pyg_hep.ops.cluster import cluster_embeddings
 from pyg_hep.ops.free_cells import snap_to_free_cells
+from pyg_hep.ops.linkage import average_linkage
 from pyg_hep.ops.neighbors import knn, knn_graph
 from pyg_hep.ops.position import local_image, relative_position, relative_position_channels
 from pyg_hep.ops.replay import replay_reads
@@ -17,6 +18,7 @@ __all__ = [
     "VoxelAssignment",
     "assign_voxels",
     "attention_messages",
+    "average_linkage",
     "choose",
     "cluster_embeddings",
     "knn",

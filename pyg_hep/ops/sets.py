@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from pyg_hep.ops.backend import as_array, kernel_op
+from pyg_hep.ops.linear import in_cpu_autocast
 
 __all__ = ["SetLayout", "set_attention", "set_pairs"]
 
@@ -85,6 +86,9 @@ def set_pairs(batch: Tensor, source_batch: Tensor | None = None) -> Tensor:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
     """From tensors (sets, slots, H, C) to (sets * slots, H, C)."""
+    if in_cpu_autocast(query):  # there the backward pass is many times slower than in float32
+        with torch.autocast("cpu", enabled=False):
+            return _attend(query.float(), key.float(), value.float(), mask).to(value.dtype)
     q, k, v = (rows.transpose(1, 2) for rows in (query, key, value))
     return scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(0, 1)
 

@@ -1,5 +1,6 @@
 """Figures. They are plain matplotlib `Figure`s, which need no screen and no pyplot."""
 
+from pyg_hep.plot.curves import plot_score_curves
 from pyg_hep.plot.event import plot_event
 from pyg_hep.plot.scores import plot_calibration, plot_confusion, plot_efficiency_purity
 from pyg_hep.plot.shower_display import plot_showers
@@ -17,6 +18,7 @@ __all__ = [
     "plot_event",
     "plot_layer_maps",
     "plot_response",
+    "plot_score_curves",
     "plot_showers",
     "plot_trials",
     "save_figure",

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from pyg_hep.plot.style import class_color, literal, prong_color
-from pyg_hep.schema import NONE
+from pyg_hep.schema import EVENT_CLASSES, NONE
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -23,13 +23,17 @@ __all__ = ["plot_event"]
 
 _SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 _UNLABELLED, _NO_PRONG = "black", "#c8c8c8"
+_MARKS: dict[str, Any] = {"True": {"marker": "o"}, "Predicted": {"marker": "+"}}
 
 
-def plot_event(event: "HeteroData", classes: Sequence[str], title: str = "") -> Figure:
+def plot_event(
+    event: "HeteroData", classes: Sequence[str], title: str = "", zoom: bool = True
+) -> Figure:
     """Draw every view of one event: classes on the left, prongs on the right.
 
     Truth (`y`, `prong`) is drawn above the predictions of `Segmenter.annotate`, wherever the
-    event has them. With neither, hits are coloured by value.
+    event has them. With neither, hits are coloured by value. A circle marks the true vertex, and a
+    cross the predicted one. With `zoom`, only the region of the interaction is shown.
     """
     stores = event.node_stores
     joined = {
@@ -38,12 +42,18 @@ def plot_event(event: "HeteroData", classes: Sequence[str], title: str = "") -> 
         if all(name in store for store in stores)
     }
     view = np.repeat(np.arange(len(stores)), [len(store.pos) for store in stores])
-    display = _Display(joined["pos"], view, event.node_types)
+    vertices = {
+        heading: event[name][0].detach().cpu().numpy()
+        for heading, name in (("True", "vertex"), ("Predicted", "predicted_vertex"))
+        if name in event
+    }
+    shown = _interaction(joined, view) if zoom else np.ones(len(view), bool)
+    display = _Display(joined["pos"], view, event.node_types, shown, vertices)
     halves = [half for half in (_class_rows(joined), _prong_rows(joined)) if half]
     height = 2.7 * max(map(len, halves), default=1.3) + 1.3
     width = 3.3 * len(stores) * max(len(halves), 1.3)
     figure = Figure(figsize=(width, height), layout="constrained")
-    figure.suptitle(literal(title), fontsize=14)
+    figure.suptitle("\n".join([literal(title), *_summaries(event), *display.notes()]), fontsize=13)
     if not halves:
         display.draw_values(figure, joined["x"][:, 0])
         return figure
@@ -65,8 +75,31 @@ def plot_event(event: "HeteroData", classes: Sequence[str], title: str = "") -> 
 class _Display:
     """Draws the same hits, within the same limits, in as many colourings as needed."""
 
-    def __init__(self, pos: NDArray, view: NDArray, names: Sequence[str]) -> None:
-        self.pos, self.view, self.names = pos, view, names
+    def __init__(
+        self,
+        pos: NDArray,
+        view: NDArray,
+        names: Sequence[str],
+        shown: NDArray,
+        vertices: dict[str, NDArray],
+    ) -> None:
+        self.pos, self.view, self.names, self.vertices = pos, view, names, vertices
+        marks = np.array(list(vertices.values())).reshape(-1, len(names), 2)
+        self.along = _limits(np.r_[pos[shown, 0], marks[..., 0].ravel()])
+        self.across = [
+            _limits(np.r_[pos[shown & (view == number), 1], marks[:, number, 1]])
+            for number in range(len(names))
+        ]
+
+    def notes(self) -> list[str]:
+        """Says how many hits the zoom leaves out."""
+        low, high = np.array(self.across)[self.view].T
+        along, across = self.pos.T
+        inside = (
+            (along > self.along[0]) & (along < self.along[1]) & (across > low) & (across < high)
+        )
+        outside = int((~inside).sum())
+        return [f"Zoomed to the interaction; {outside:,} hits lie outside"] if outside else []
 
     def draw_rows(self, panel: SubFigure, rows: dict[str, list[str]]) -> None:
         grid = panel.subplots(len(rows), len(self.names), squeeze=False, sharex=True)
@@ -87,10 +120,13 @@ class _Display:
     def _draw(self, ax: Axes, number: int, heading: str, **style: Any) -> PolyCollection:
         pos = self.pos[self.view == number]
         # In a wide view a pixel is too small to see without a thick outline.
-        outline = 0.4 if np.diff(_limits(self.pos[:, 0])) < 500 else 1.5
+        outline = 0.4 if np.diff(self.along) < 150 else 1.5
         cells = PolyCollection(list(pos[:, None] + _SQUARE), linewidths=outline, **style)
         ax.add_collection(cells)
-        ax.set(xlim=_limits(self.pos[:, 0]), ylim=_limits(pos[:, 1]))
+        for name, vertex in self.vertices.items():
+            if heading.startswith((name, "Hits")):
+                ax.plot(*vertex[number], **_MARKS[name], color="black", fillstyle="none", ms=11)
+        ax.set(xlim=self.along, ylim=self.across[number])
         ax.set_title(f"{heading}, {literal(self.names[number].upper())}", fontsize=11)
         for axis in ax.xaxis, ax.yaxis:
             axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -106,9 +142,32 @@ class _Display:
 
 
 def _limits(values: NDArray) -> tuple[float, float]:
+    values = values[np.isfinite(values)]
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
-    margin = max(2.0, (20 - high + low) / 2)
+    margin = max(2.0, (20 - high + low) / 2, (high - low) / 20)
     return low - margin, high + margin
+
+
+def _interaction(hits: dict[str, NDArray], view: NDArray) -> NDArray:
+    """The hits of true or predicted prongs. A view that has none shows all of its hits."""
+    in_prong = np.zeros(len(view), bool)
+    for name in hits.keys() & {"prong", "predicted_prong"}:
+        in_prong |= hits[name] != NONE
+    return in_prong | ~np.isin(view, view[in_prong])
+
+
+def _summaries(event: "HeteroData") -> list[str]:
+    """One line on the true and the predicted interaction, if the event has either."""
+    parts = []
+    if "event_class" in event and (number := int(event.event_class)) != NONE:
+        parts.append(
+            f"True (\N{WHITE CIRCLE}): {EVENT_CLASSES[number]}, {float(event.energy):.2f} GeV"
+        )
+    if "event_class_probability" in event:
+        probability, best = event.event_class_probability[0].max(dim=0)
+        name, energy = EVENT_CLASSES[int(best)], float(event.predicted_energy)
+        parts.append(f"Predicted (+): {name} ({float(probability):.0%}), {energy:.2f} GeV")
+    return ["      ".join(parts)] if parts else []
 
 
 def _class_rows(hits: dict[str, NDArray]) -> dict[str, NDArray]:

@@ -22,6 +22,7 @@ from pyg_hep.models import (
     ShowerGenerator,
 )
 from pyg_hep.pretrained.bundled import DEFAULT_SEGMENTER, bundled_models
+from pyg_hep.pretrained.retired import RetiredSegmenter, migrated_design, migrated_segmenter
 from pyg_hep.settings import Settings
 
 __all__ = [
@@ -29,14 +30,16 @@ __all__ = [
     "MODEL_FILE",
     "load_model",
     "load_with_training",
+    "migrated_design",
     "model_path",
     "save_model",
     "save_with_training",
+    "segmenter_class",
 ]
 
 MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
 _TRAINING = "training_state"
-FORMAT_VERSION = 3  # earlier versions lack some settings, whose defaults suit them
+FORMAT_VERSION = 4
 
 
 class _SegmenterDescription(Settings):
@@ -51,7 +54,8 @@ class _SegmenterDescription(Settings):
     geometry: PixelMap = PixelMap()
 
     def build(self) -> Model:
-        return Segmenter(self.config, self.views, self.classes, self.normalization, self.geometry)
+        kind = segmenter_class(self.config)
+        return kind(self.config, self.views, self.classes, self.normalization, self.geometry)
 
 
 class _GeneratorDescription(Settings):
@@ -67,6 +71,11 @@ class _GeneratorDescription(Settings):
 
 
 _Description = _SegmenterDescription | _GeneratorDescription
+
+
+def segmenter_class(config: SegmenterConfig) -> type[Segmenter]:
+    """The class that builds a config."""
+    return Segmenter if config.retired is None else RetiredSegmenter
 
 
 def save_model(model: Model, path: PathLike) -> None:
@@ -163,4 +172,6 @@ def _describe(metadata: dict[str, str], path: Path) -> _Description:
         )
     if fields.get("task") == "generation":
         return _GeneratorDescription.read(fields, path)
+    if fields["format_version"] < 4:
+        fields = migrated_segmenter(fields)
     return _SegmenterDescription.read(fields, path)

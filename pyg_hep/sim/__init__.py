@@ -1,7 +1,8 @@
 """Training data from Geant4. Only worker processes import Geant4 itself."""
 
+from pyg_hep.sim.argon import ArgonSetup
 from pyg_hep.sim.calorimeter import CalorimeterSetup
 from pyg_hep.sim.nova import NovaSetup
 from pyg_hep.sim.run import run_simulation
 
-__all__ = ["CalorimeterSetup", "NovaSetup", "run_simulation"]
+__all__ = ["ArgonSetup", "CalorimeterSetup", "NovaSetup", "run_simulation"]

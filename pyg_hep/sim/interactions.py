@@ -4,11 +4,17 @@ This is no event generator: it has quasi-elastic, resonant and deep-inelastic sh
 motion, tuned to resemble NOvA's hit counts and class shares.
 """
 
+from typing import Annotated, Self
+
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 
-__all__ = ["interaction"]
+from pyg_hep.schema import EVENT_CLASSES
+from pyg_hep.settings import Settings
+
+__all__ = ["Beam", "Particle", "cosmic_direction", "event_class", "interaction"]
 
 _ELECTRON, _NEUTRINO, _MUON, _PHOTON = 11, 12, 13, 22
 _NEUTRAL_PION, _PION, _NEUTRON, _PROTON = 111, 211, 2112, 2212
@@ -17,6 +23,41 @@ _NUCLEON = 939.0
 
 Particle = tuple[int, NDArray]
 """A PDG code and a momentum."""
+_Energy = Annotated[float, Field(ge=0.6, le=100)]
+
+
+class Beam(Settings):
+    """A range of neutrino energies in GeV, or else the detector's usual spectrum."""
+
+    energy: tuple[_Energy, _Energy] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.energy is not None and self.energy[0] > self.energy[1]:
+            raise ValueError("expected the lower end of the energy range first")
+        return self
+
+    def draw_energy(self, random: Generator) -> float:
+        """One neutrino's energy, in MeV."""
+        if self.energy is None:
+            return self._usual_energy(random)
+        return 1000 * np.exp(random.uniform(*np.log(self.energy)))
+
+    def _usual_energy(self, random: Generator) -> float:
+        raise NotImplementedError
+
+
+def cosmic_direction(random: Generator) -> NDArray:
+    """A unit vector that points down, along -y, with cosmic muons' spread of angles."""
+    cos, phi = random.random() ** (1 / 3), random.uniform(0, 2 * np.pi)
+    sin = np.sqrt(1 - cos**2)
+    return np.array([sin * np.cos(phi), -cos, sin * np.sin(phi)])
+
+
+def event_class(particles: list[Particle]) -> int:
+    """The number in `EVENT_CLASSES` of what `interaction` gave. A charged lepton comes first."""
+    name = {_ELECTRON: "cc_nue", _MUON: "cc_numu"}.get(abs(particles[0][0]), "nc")
+    return EVENT_CLASSES.index(name)
 
 
 def interaction(random: Generator, energy: float) -> list[Particle]:

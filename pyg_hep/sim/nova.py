@@ -1,15 +1,15 @@
 """Neutrino interactions in a NOvA-like detector, cut to NOvA's pixel maps."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from pyg_hep.io.nova_sparse import NovaSparseWriter
-from pyg_hep.settings import Settings
-from pyg_hep.sim.interactions import interaction
+from pyg_hep.sim.interactions import Beam, cosmic_direction, event_class, interaction
+from pyg_hep.sim.nova_overlay import Activity, overlay, placed
 
 if TYPE_CHECKING:
     from pyg_hep.sim.transport import Transport
@@ -17,73 +17,133 @@ if TYPE_CHECKING:
 __all__ = ["NovaSetup"]
 
 _PLANES, _CELLS = 280, 320
+_PLANE_DEPTH, _CELL_WIDTH = 66.4, 39.7
 _MAP_PLANES, _MAP_CELLS = 100, 80
 _FULL_SCALE_MEV, _NOISE_HITS = 278.0, 4.0
 _VERTEX_BOX = [-500, -500, -7200], [500, 500, -6800]
 _CODE_OF_PARTICLE = {11: 1, 13: 2, 2212: 3, 211: 5, 22: 7}  # what neutrons leave is background, 0
-_Energy = Annotated[float, Field(ge=0.6, le=100)]
+_MUON, _MOST_SIDEWAYS = 13, 25
+# Cosmic rays are slow to simulate, so each serves this many times, at other places.
+_USES_OF_A_RAY = 4
 
 
-class NovaSetup(Settings):
-    """The neutrino beam.
+class _Interaction(NamedTuple):
+    activity: Activity
+    event_class: int
+    energy: float
+
+
+class NovaSetup(Beam):
+    """The neutrino beam, and what lies over it.
+
+    With cosmic rays or pile-up, interactions lie anywhere in the map. The event's truth is that of
+    the interaction with the largest summed value.
 
     Attributes:
         energy: A range in GeV, drawn evenly in its logarithm. The default is a peak at 2 GeV with
             a tail to 18, like NOvA's beam.
+        cosmic_rays: The mean number of cosmic muons in a map. Each is a muon prong.
+        pile_up: The mean number of further interactions in a map.
     """
 
     CHUNK: ClassVar[int] = 100
 
-    energy: tuple[_Energy, _Energy] | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.energy is not None and self.energy[0] > self.energy[1]:
-            raise ValueError("expected the lower end of the energy range first")
-        return self
+    cosmic_rays: float = Field(default=0.0, ge=0, le=10)
+    pile_up: float = Field(default=0.0, ge=0, le=5)
 
     def transport(self) -> "Transport":
         """Start Geant4."""
         from pyg_hep.sim.volumes import nova_transport
 
-        return nova_transport(_PLANES, _CELLS)
+        return nova_transport(_PLANES, _CELLS, _PLANE_DEPTH, _CELL_WIDTH)
 
     def simulate(
         self, transport: "Transport", random: np.random.Generator, count: int
     ) -> tuple[Any, ...]:
         """The arguments of `NovaSparseWriter.append` for `count` events that both views see."""
-        maps: list[NDArray] = []
-        while len(maps) < count:
-            states = [interaction(random, self._energy(random)) for _ in range(count - len(maps))]
-            vertices = random.uniform(*_VERTEX_BOX, (len(states), 3))
-            pairs = zip(states, vertices, strict=True)
-            primaries = [(code, vertex, p) for state, vertex in pairs for code, p in state]
-            deposits = iter(transport(primaries, random))
-            for state in states:
-                rows = _read_out(random, [c for c, _ in state], [next(deposits) for _ in state])
-                maps += [] if rows is None else [rows]
-        return (maps,)
+        busy = self.cosmic_rays or self.pile_up
+        events = (self._busy_events if busy else self._interactions)(transport, random, count)
+        truth = {
+            "vertex": np.array([event.activity.vertex for event in events], np.float32),
+            "event_class": np.array([event.event_class for event in events]),
+            "energy": np.array([event.energy / 1000 for event in events], np.float32),
+        }
+        return [event.activity.rows for event in events], truth
 
     def writer(self, path: Path) -> NovaSparseWriter:
         """A new file for the events."""
         return NovaSparseWriter(path)
 
-    def _energy(self, random: np.random.Generator) -> float:
-        if self.energy is not None:
-            return 1000 * np.exp(random.uniform(*np.log(self.energy)))
+    def _usual_energy(self, random: np.random.Generator) -> float:
         if random.random() < 0.38:
             return max(600.0, random.normal(1950, 400))
         return np.exp(random.uniform(7.2, 9.8))
 
+    def _interactions(
+        self, transport: "Transport", random: np.random.Generator, count: int
+    ) -> list[_Interaction]:
+        found: list[_Interaction] = []
+        while len(found) < count:
+            energies, states = [], []
+            for _ in range(count - len(found)):
+                energies.append(self.draw_energy(random))
+                states.append(interaction(random, energies[-1]))
+            vertices = random.uniform(*_VERTEX_BOX, (len(states), 3))
+            pairs = zip(states, vertices, strict=True)
+            primaries = [(code, vertex, p) for state, vertex in pairs for code, p in state]
+            deposits = iter(transport(primaries, random))
+            for state, vertex, energy in zip(states, vertices, energies, strict=True):
+                codes = [code for code, _ in state]
+                activity = _read_out(random, codes, [next(deposits) for _ in state], vertex)
+                if activity is not None:
+                    found.append(_Interaction(activity, event_class(state), energy))
+        return found
+
+    def _busy_events(
+        self, transport: "Transport", random: np.random.Generator, count: int
+    ) -> list[_Interaction]:
+        sizes, crossings = 1 + random.poisson(self.pile_up, count), self.cosmic_rays
+        interactions = iter(self._interactions(transport, random, int(sizes.sum())))
+        rays = _cosmic_rays(transport, random, int(np.ceil(crossings * count / _USES_OF_A_RAY)))
+        events: list[_Interaction] = []
+        for size in sizes:
+            own = [next(interactions) for _ in range(size)]
+            parts = [_placed_in_sight(random, each.activity) for each in own]
+            largest = int(np.argmax([part.rows[:, 1].sum() for part in parts]))
+            for _ in range(random.poisson(crossings)):
+                parts.append(placed(random, rays[random.integers(len(rays))], 0))
+            together = Activity(overlay(random, parts), parts[largest].vertex)
+            events.append(own[largest]._replace(activity=together))
+        return events
+
+
+def _placed_in_sight(random: np.random.Generator, activity: Activity) -> Activity:
+    """An event with no hit could not be stored."""
+    while not len((moved := placed(random, activity, _MOST_SIDEWAYS)).rows):
+        pass
+    return moved
+
+
+def _cosmic_rays(transport: "Transport", random: np.random.Generator, count: int) -> list[Activity]:
+    rays: list[Activity] = []
+    while len(rays) < count:
+        down = cosmic_direction(random)
+        deposits = transport([(_MUON, -3000 * down, random.uniform(1500, 8000) * down)], random)
+        ray = _read_out(random, [_MUON], deposits, np.zeros(3))
+        if ray is not None and (own := ray.rows[:, 3] > 0).any():
+            rays.append(ray._replace(rows=ray.rows[own]))
+    return rays
+
 
 def _read_out(
-    random: np.random.Generator, particles: list[int], deposits: list[NDArray]
-) -> NDArray | None:
-    """Rows of (pixel, value, label code, prong), or None if a view sees too little."""
+    random: np.random.Generator, particles: list[int], deposits: list[NDArray], vertex: NDArray
+) -> Activity | None:
+    """The particles' map, or None if a view sees too little."""
     rows = _light(random, particles, deposits)
     if np.bincount(rows[:, 0], minlength=2).min() < 2:
         return None
-    _move_into_map(rows)
+    corner = _map_corner(rows)
+    rows[:, 1:3] -= corner[rows[:, 0]]
     rows = np.concatenate([rows, _noise(random, max(rows[:, 1].max(), 0) + 4)])
     rows = rows[((rows[:, 1:3] >= 0) & (rows[:, 1:3] < (_MAP_PLANES, _MAP_CELLS))).all(axis=1)]
     if len(np.unique(rows[:, 0])) < 2:
@@ -94,7 +154,14 @@ def _read_out(
     prong = np.zeros(len(pixel), int)
     owners, number = np.unique(owner[label > 0], return_inverse=True)
     prong[label > 0] = 1 + random.permutation(len(owners))[number]  # the order means nothing
-    return np.column_stack([pixel, value.clip(1, 255), label, prong])
+    rows = np.column_stack([pixel, value.clip(1, 255), label, prong])
+    return Activity(rows, _in_views(vertex) - corner)
+
+
+def _in_views(point: NDArray) -> NDArray:
+    """A point's (plane, cell) in each view, whose planes alternate with the other's."""
+    plane = point[2] / _PLANE_DEPTH + (_PLANES - 1) / 2
+    return np.column_stack([(plane - np.arange(2)) / 2, point[:2] / _CELL_WIDTH + (_CELLS - 1) / 2])
 
 
 def _light(random: np.random.Generator, particles: list[int], deposits: list[NDArray]) -> NDArray:
@@ -113,13 +180,13 @@ def _light(random: np.random.Generator, particles: list[int], deposits: list[NDA
     return rows[counts + random.normal(0, 2, len(counts)) > 13]
 
 
-def _move_into_map(rows: NDArray) -> None:
+def _map_corner(rows: NDArray) -> NDArray:
     """The map starts at the first hit that has company, and is centred on each view's median."""
     planes = np.sort(rows[:, 1])
     crowded = np.flatnonzero(planes[3:] - planes[:-3] <= 3)
-    rows[:, 1] -= max(planes[0], planes[crowded[0] if len(crowded) else 0] - 2)
+    first = max(planes[0], planes[crowded[0] if len(crowded) else 0] - 2)
     centre = np.array([np.median(rows[rows[:, 0] == view, 2]) for view in (0, 1)]).astype(int)
-    rows[:, 2] += _MAP_CELLS // 2 - centre[rows[:, 0]]
+    return np.column_stack([[first, first], centre - _MAP_CELLS // 2])
 
 
 def _noise(random: np.random.Generator, planes: int) -> NDArray:

@@ -5,23 +5,21 @@ import time
 from collections import deque
 from collections.abc import Generator
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from joblib.externals.loky import BrokenProcessPool
 
 from pyg_hep.errors import InputError
+from pyg_hep.sim.argon import ArgonSetup
 from pyg_hep.sim.calorimeter import CalorimeterSetup
 from pyg_hep.sim.data_sets import geant4_environment
 from pyg_hep.sim.nova import NovaSetup
 from pyg_hep.workers import worker_pool
 
-if TYPE_CHECKING:
-    from pyg_hep.sim.transport import Transport
-
 __all__ = ["Setup", "run_simulation"]
 
-Setup = CalorimeterSetup | NovaSetup
+Setup = ArgonSetup | CalorimeterSetup | NovaSetup
 
 
 def run_simulation(
@@ -56,6 +54,6 @@ def _simulate_chunk(
 
 
 @cache
-def _start(setup: Setup) -> "Transport":
+def _start(setup: Setup) -> Any:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Geant4's banners; its errors go to stderr
     return setup.transport()

@@ -11,13 +11,31 @@ import geant4_pybind as g4
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Primary", "Transport"]
+__all__ = ["Primary", "Transport", "fire", "seed_geant4"]
 
 Primary = tuple[int, NDArray, NDArray]
 """A PDG code, a position and a momentum."""
 
 Builder = Callable[[], tuple[Any, Any]]
 """Builds the volumes. Returns the world, and the logical volume that is read out."""
+
+
+def fire(gun: Any, primary: Primary, event: Any) -> None:
+    """Add a particle to a Geant4 event."""
+    code, position, momentum = primary
+    particle = g4.G4ParticleTable.GetParticleTable().FindParticle(code)
+    mass, size = particle.GetPDGMass(), float(np.linalg.norm(momentum))
+    gun.SetParticleDefinition(particle)
+    gun.SetParticleEnergy(float(np.hypot(size, mass) - mass))
+    gun.SetParticleMomentumDirection(g4.G4ThreeVector(*(momentum / size)))
+    gun.SetParticlePosition(g4.G4ThreeVector(*position))
+    gun.GeneratePrimaryVertex(event)
+
+
+def seed_geant4(random: np.random.Generator) -> None:
+    """Two seeds, so that no two of even millions of calls are likely to share a stream."""
+    seeds = " ".join(map(str, random.integers(1, 2**31 - 1, 2)))
+    g4.G4UImanager.GetUIpointer().ApplyCommand(f"/random/setSeeds {seeds}")
 
 
 class _Detector(g4.G4VUserDetectorConstruction):
@@ -44,14 +62,7 @@ class _Gun(g4.G4VUserPrimaryGeneratorAction):
         self.queue: list[Primary] = []
 
     def GeneratePrimaries(self, event: Any) -> None:
-        code, position, momentum = self.queue[event.GetEventID()]
-        particle = g4.G4ParticleTable.GetParticleTable().FindParticle(code)
-        mass, size = particle.GetPDGMass(), float(np.linalg.norm(momentum))
-        self.gun.SetParticleDefinition(particle)
-        self.gun.SetParticleEnergy(float(np.hypot(size, mass) - mass))
-        self.gun.SetParticleMomentumDirection(g4.G4ThreeVector(*(momentum / size)))
-        self.gun.SetParticlePosition(g4.G4ThreeVector(*position))
-        self.gun.GeneratePrimaryVertex(event)
+        fire(self.gun, self.queue[event.GetEventID()], event)
 
 
 class _Collector(g4.G4UserEventAction):
@@ -88,9 +99,7 @@ class Transport:
 
     def __call__(self, particles: list[Primary], random: np.random.Generator) -> list[NDArray]:
         """For each particle, rows of (flat cell index, energy)."""
-        # Two seeds, so that no two of even millions of chunks are likely to share a stream.
-        seeds = " ".join(map(str, random.integers(1, 2**31 - 1, 2)))
-        g4.G4UImanager.GetUIpointer().ApplyCommand(f"/random/setSeeds {seeds}")
+        seed_geant4(random)
         self.gun.queue, self.collector.deposits = particles, []
         self.manager.BeamOn(len(particles))
         return self.collector.deposits

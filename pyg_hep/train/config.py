@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import torch
 import yaml
 from pydantic import (
     Field,
@@ -17,6 +18,7 @@ from pyg_hep.errors import InputError
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.models import GeneratorConfig, SegmenterConfig
+from pyg_hep.pretrained.model_file import migrated_design
 from pyg_hep.settings import Settings
 
 __all__ = ["LoggerConfig", "Range", "RunConfig", "SweepConfig", "TrainingConfig", "load_config"]
@@ -51,15 +53,17 @@ class TrainingConfig(Settings):
     weight_decay: NonNegativeFloat = 0.01
     class_weight: float = Field(default=0.5, ge=0, le=1)
     shape_weight: NonNegativeFloat = 0.5
-    mirror: bool = True
+    event_weight: NonNegativeFloat = 1.0
+    mirror: bool | Literal["views", "shared"] = True
     max_shift: NonNegativeInt = 0
     pile_up: float = Field(default=0.0, ge=0, le=1)
+    vary_readout: float = Field(default=0.0, ge=0, le=1)
     validation_share: float = Field(default=0.02, gt=0, lt=1)
     max_validation_events: PositiveInt = 2000
     processes: PositiveInt = 1
     nodes: PositiveInt = 1
     device: str | None = None
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["auto", "float32", "bfloat16"] = "float32"
     checkpoint_seconds: NonNegativeFloat = 30
     loggers: tuple[LoggerConfig, ...] = ()
 
@@ -67,6 +71,12 @@ class TrainingConfig(Settings):
     def world_size(self) -> int:
         """The processes on all machines."""
         return self.processes * self.nodes
+
+    def in_bfloat16(self, device: torch.device) -> bool:
+        """`auto` chooses it on a CPU that multiplies it in hardware. Others would be far slower."""
+        if self.precision != "auto":
+            return self.precision == "bfloat16"
+        return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 class Range(Settings):
@@ -138,4 +148,6 @@ def load_config(config: PathLike) -> RunConfig:
         values = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split())})") from None
+    if isinstance(values, dict) and "segmenter" in values:
+        values["segmenter"] = migrated_design(values["segmenter"])
     return RunConfig.read(values, path)

@@ -24,6 +24,7 @@ from pyg_hep.data import EventDataset, ShuffledBatches
 from pyg_hep.devices import choose_device
 from pyg_hep.errors import InputError
 from pyg_hep.models import Segmenter
+from pyg_hep.train.allocator import freed_memory_kept
 from pyg_hep.train.checkpoint import Checkpoint
 from pyg_hep.train.conductor import STOP_SIGNALS, Conductor
 from pyg_hep.train.config import LoggerConfig, RunConfig
@@ -85,7 +86,7 @@ def fit(job: Job, cluster: ClusterEnvironment | None) -> int:
     monitor = Monitor(state.history, at, loggers, job.progress and rank == 0)
     conductor, outcome = Conductor(state, schedule, monitor, held_out, job.folder, begin), "failed"
     try:
-        with _quiet_lightning(), _tensor_cores(), _signals_restored():
+        with _quiet_lightning(), _tensor_cores(), _signals_restored(), freed_memory_kept():
             trainer = _trainer(conductor, job.config, device, cluster)
             trainer.fit(task, training.steps(rank, at.epoch, at.step_in_epoch))
         outcome = "finished" if conductor.stop_signal else "success"
@@ -119,7 +120,7 @@ def _trainer(
     return lightning.Trainer(
         accelerator=device.type,
         devices=gpus if device.type == "cuda" else settings.processes,
-        precision="bf16-mixed" if settings.precision == "bfloat16" else "32-true",
+        precision="bf16-mixed" if settings.in_bfloat16(device) else "32-true",
         callbacks=[conductor],
         max_epochs=1,
         logger=False,

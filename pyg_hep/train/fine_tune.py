@@ -2,6 +2,7 @@
 
 import torch
 
+from pyg_hep.data import EventDataset
 from pyg_hep.errors import InputError
 from pyg_hep.models import Model, Segmenter
 from pyg_hep.train.config import RunConfig
@@ -9,12 +10,25 @@ from pyg_hep.train.config import RunConfig
 __all__ = ["copy_weights", "with_design_of"]
 
 
-def with_design_of(run: RunConfig, source: Model) -> RunConfig:
+def with_design_of(run: RunConfig, source: Model, dataset: EventDataset) -> RunConfig:
     """The config, with the design that the weights belong to."""
     kind = "segmenter" if isinstance(source, Segmenter) else "generator"
     if getattr(run, kind) is None:
         raise InputError(f"{run.training.init}: is a {kind}, but the config is not for one")
-    return run.model_copy(update={kind: source.config})
+    design = source.config
+    if isinstance(source, Segmenter) and run.segmenter is not None:
+        # What describes the data, and not the network, follows the new config and the new data.
+        of_data = {
+            name: getattr(run.segmenter, name) for name in ("event_head", "pixel", "detector")
+        }
+        if of_data["detector"] is None and source.views == dataset.views:
+            of_data["detector"] = source.config.detector
+        features = run.segmenter.features
+        if features is None:
+            features = tuple(n for n in source.features if dataset.has_feature(n))
+            features = None if features == dataset.features else features
+        design = source.config.model_copy(update=of_data | {"features": features})
+    return run.model_copy(update={kind: design})
 
 
 @torch.no_grad()
@@ -26,7 +40,8 @@ def copy_weights(source: Model, model: Model) -> None:
     old, new = dict(source.named_parameters()), dict(model.named_parameters())
     if isinstance(source, Segmenter) and isinstance(model, Segmenter):
         if len(source.views) == len(model.views):  # names hold the views', which may differ
-            old = dict(zip(new, old.values(), strict=True))
+            names = (name for name, _ in model.backbone.named_parameters("backbone"))
+            old |= dict(zip(names, source.backbone.parameters(), strict=True))
         for name, fresh in model.head.output.named_parameters("head.output"):
             rows, known = fresh.clone(), old[name]
             rows[len(model.classes) :] = known[len(source.classes) :]

@@ -25,7 +25,7 @@ from pyg_hep.train.monitor import History
 
 __all__ = ["RunFolder", "describe_data", "first_difference", "last_metrics"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in version 1, `mirror: true` mirrored each view alone in any detector
 _CONFIG, _RECORD, _METRICS, _CURVES = "config.yaml", "run.json", "metrics.csv", "curves.png"
 _LOCK, _CHECKED_EVENTS = ".lock", 32
 _FILES = _CONFIG, _RECORD, _METRICS, _CURVES, CHECKPOINT_FILE, MODEL_FILE
@@ -70,6 +70,12 @@ class RunFolder:
         before["data"], now["data"] = self._record()["data"], describe_data(dataset)
         if difference := first_difference(before, now):
             raise InputError(f"{self.name}: its run {difference}; choose another folder")
+
+    def migrated(self, config: RunConfig) -> RunConfig:
+        """The config under which the run here goes on as it began."""
+        if self._record()["version"] == 1 and config.training.mirror is True:
+            return config.with_training(mirror="views")
+        return config
 
     def begin(self, config: RunConfig, overrides: Mapping[str, Any], dataset: EventDataset) -> None:
         """Claim the folder until `release`, clear what a kill left, and describe the run."""
@@ -145,8 +151,8 @@ class RunFolder:
     def _record(self) -> dict[str, Any]:
         try:
             record = json.loads((self.path / _RECORD).read_bytes())
-            if (found := record["format_version"]) == FORMAT_VERSION:
-                return {name: dict(record[name]) for name in ("overrides", "data")}
+            if (found := record["format_version"]) in range(1, FORMAT_VERSION + 1):
+                return {"version": found} | {n: dict(record[n]) for n in ("overrides", "data")}
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{self.path / _RECORD}: is damaged") from None
         raise InputError(f"{self.name}: has format version {found}; upgrade pyg_hep")

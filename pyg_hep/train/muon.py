@@ -31,7 +31,10 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """AdamW, but groups marked `orthogonal` step along their orthogonalised momentum."""
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float, weight_decay: float) -> None:
+    def __init__(
+        self, groups: list[dict[str, Any]], lr: float, weight_decay: float, bfloat16: bool = False
+    ) -> None:
+        self.bfloat16 = bfloat16
         super().__init__(groups, lr, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True)
 
     def step(self, closure: Any = None) -> Any:
@@ -62,7 +65,8 @@ class Muon(torch.optim.AdamW):
         for shape, alike in by_shape.items():
             directions = torch.stack([m.grad for m in alike]).flatten(2)  # type: ignore[misc]
             rate = group["lr"] * max(1, directions.size(1) / directions.size(2)) ** 0.5
-            updates = orthogonalize(directions).reshape(-1, *shape).unbind()
+            steps = orthogonalize(directions.bfloat16() if self.bfloat16 else directions)
+            updates = steps.to(directions.dtype).reshape(-1, *shape).unbind()
             torch._foreach_sub_(alike, updates, alpha=rate)  # type: ignore[arg-type]
         for matrix in matrices:
             matrix.grad = None  # so that AdamW passes over it

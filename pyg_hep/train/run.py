@@ -89,12 +89,15 @@ def train_model(
     saved = next((path for path in (folder.model, folder.checkpoint) if path.exists()), None)
     source = load_model(saved or settings.init) if settings.init else None
     if source is not None:
-        run = with_design_of(run, source)
+        run = with_design_of(run, source, dataset)
+    if run.segmenter is not None and run.segmenter.features is not None:
+        dataset = dataset.with_features(run.segmenter.features, "the segmenter")
     if stored is not None:
         folder.require_same_run(run, dataset)
         if saved == folder.model:
             folder.checkpoint.unlink(missing_ok=True)  # a kill may have left it
             return load_model(saved)
+        run = folder.migrated(run)
     training, validation = _split(dataset, settings)
     state = Checkpoint.load(saved) if saved else Checkpoint(_new_model(run, dataset, source))
     run = run.model_copy(update={"data": dataset.options})

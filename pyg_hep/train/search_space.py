@@ -12,7 +12,7 @@ __all__ = ["Space", "checked_space", "suggest", "values_of", "with_values"]
 _NEIGHBORS, _WIDTHS = [4, 8, 12, 16], [32, 64, 128]
 # The paper varies neighbours, stages, width and the learning rate. These are each design's own.
 _SPACES: dict[str, dict[str, list[int]]] = {
-    "hybrid": {"neighbors": [9, 12, 16], "pair_blocks": [1, 2, 3, 4], "voxel_width": [48, 96, 144]},
+    "hybrid": {"neighbors": [8, 12, 16], "region_blocks": [1, 2, 3], "voxel_width": [48, 96, 144]},
     "unet": {"neighbors": _NEIGHBORS, "stages": [1, 2, 3], "width": _WIDTHS},
     "gat": {"neighbors": _NEIGHBORS, "layers": [2, 4, 8], "width": _WIDTHS},
     "cell_by_cell": {"width": [64, 128, 192], "summed_channels": [12, 24, 48]},

@@ -4,24 +4,35 @@ from collections.abc import Iterable, Mapping
 
 import torch
 from scipy.optimize import minimize_scalar
-from torch import Tensor
+from torch import Tensor, nn
 from torch_geometric.data import Batch
 
 from pyg_hep import losses
 from pyg_hep.data import Step
-from pyg_hep.metrics import SegmentationScores
+from pyg_hep.metrics import EventScores, SegmentationScores
 from pyg_hep.models import Segmenter
 from pyg_hep.models.segmentation.points import join_views
-from pyg_hep.models.segmentation.shapes import shape_loss
-from pyg_hep.schema import NONE
+from pyg_hep.models.segmentation.prongs import HitOutputs
+from pyg_hep.models.segmentation.shapes import (
+    DIRECTION_CHANNELS,
+    SHAPE_CHANNELS,
+    direction_loss,
+    shape_loss,
+)
+from pyg_hep.schema import EVENT_TRUTH, NONE
+from pyg_hep.train.augmentation import LabelledHits, pile_up, scatter_prongs, vary_readout
 from pyg_hep.train.config import TrainingConfig
-from pyg_hep.train.pile_up import pile_up
 from pyg_hep.train.task import Task
 from pyg_hep.transforms import RandomMirrorShift
 
 __all__ = ["SegmentationTask"]
 
 _LEAST_HITS_TO_CALIBRATE = 10_000
+_DIRECTION_SHARE = 0.5  # of the weight of shapes
+# The perceptrons that score pairs are soon learned, but cost nearly as much as the backbone. So they
+# train on crowded events, and otherwise in only one step of this many.
+_PAIRS_EVERY = 6
+_SCATTERED_SHARE = 0.25  # of the steps with pile-up
 
 
 class SegmentationTask(Task):
@@ -33,29 +44,49 @@ class SegmentationTask(Task):
         self, model: Segmenter, config: TrainingConfig, optimizer_state: Mapping[str, Tensor] = {}
     ) -> None:
         super().__init__(model, config, optimizer_state)
-        scales, cells = model.normalization, model.geometry.cells
-        centre = round(scales.pos_mean[1]) * scales.pixel[1] if cells is None else (cells - 1) / 2
-        self.augment = RandomMirrorShift(centre if config.mirror else None, config.max_shift)
+        self.mirror_and_shift = _symmetries(model, config)
 
     def loss(self, step: Step) -> Tensor:
-        """The mixed loss per hit, on a batch that is mirrored, shifted and at times piled up."""
-        batch = self.augment(step.batch)
-        if self.config.pile_up and torch.rand(()) < self.config.pile_up:
-            batch = pile_up(batch)
-        output, hits = self.model.run(batch)
-        label, prong = (join_views(batch, self.model.views, name) for name in ("y", "prong"))
-        channels, features = self.model.prongs.head_channels, output.prong_features
-        total = losses.mixed_loss(
-            losses.class_loss(output.class_logits, label),
-            self.model.prongs.loss(features[:, :channels], prong, hits, step.epoch + step.number),
-            self.config.class_weight,
-        )
-        if self.model.config.prong_shapes:
-            value = join_views(batch, self.model.views, "x") / self.model.normalization.value_scale
-            total = total + self.config.shape_weight * shape_loss(
-                features[:, channels:], prong, value, hits
-            )
-        return total / max(len(label), 1)
+        """The mixed loss per hit, on a batch that is mirrored, shifted and at times changed."""
+        model, config, batch = self.model, self.config, self.mirror_and_shift(step.batch)
+        truth = (join_views(batch, model.views, name) for name in ("y", "prong"))
+        sample, crowded = self._changed(LabelledHits(*model.inputs(batch), *truth))
+        outputs, salt = model.hit_outputs(sample.inputs, sample.hits), step.epoch + step.number
+        prongs = model.prongs.loss(outputs, sample.prong, salt)
+        if crowded or salt % _PAIRS_EVERY == 0:
+            prongs = prongs + model.prongs.pair_loss(outputs, sample.prong)
+        classes = losses.class_loss(outputs.class_logits, sample.label)
+        total = losses.mixed_loss(classes, prongs, config.class_weight)
+        total = total + config.shape_weight * self._side_tasks(outputs, sample.prong)
+        if model.event_head is not None and not crowded:
+            vertex = model.normalization.in_pixels(batch.vertex)
+            known = sample.prong, vertex, batch.event_class, batch.energy
+            events = model.event_head.loss(model.event_output(outputs), sample.hits, *known)
+            total = total + config.event_weight * events
+        # DDP wants a gradient for every parameter, even in a step that leaves some out.
+        optional = [*model.prongs.parameters(), *(model.event_head or nn.Identity()).parameters()]
+        total = total + 0 * sum(parameter.sum() for parameter in optional)
+        return total / max(len(sample.label), 1)
+
+    def _side_tasks(self, outputs: HitOutputs, prong: Tensor) -> Tensor | float:
+        design, truth = self.model.config, (prong, outputs.value.unsqueeze(1), outputs.hits)
+        total: Tensor | float = 0.0
+        if design.prong_shapes:
+            total = shape_loss(outputs.shapes[:, :SHAPE_CHANNELS], *truth)
+        if design.prong_directions:
+            directions = direction_loss(outputs.shapes[:, -DIRECTION_CHANNELS:], *truth)
+            total = total + _DIRECTION_SHARE * directions
+        return total
+
+    def _changed(self, sample: LabelledHits) -> tuple[LabelledHits, bool]:
+        """The hits, and whether they were put into new events, which the truth does not describe."""
+        scales, config = self.model.normalization, self.config
+        if config.vary_readout and torch.rand(()) < config.vary_readout:
+            sample = vary_readout(sample, scales.value_scale, not scales.whole_positions)
+        if config.pile_up and torch.rand(()) < config.pile_up:
+            crowd = scatter_prongs if torch.rand(()) < _SCATTERED_SHARE else pile_up
+            return crowd(sample), True
+        return sample, False
 
     @torch.no_grad()
     def finish(self, held_out: Iterable[Batch]) -> None:
@@ -75,9 +106,31 @@ class SegmentationTask(Task):
             parameter[: logits.size(1)] *= float(best.x)
 
     def scores(self, held_out: Iterable[Batch]) -> dict[str, float | None]:
-        """AUC, accuracies and noise rejection."""
-        scores = SegmentationScores(self.model.classes)
+        """AUC, accuracies and noise rejection, and those of whole events."""
+        model = self.model
+        hit_scores = SegmentationScores(model.classes)
+        event_scores = EventScores(model.normalization.pixel, model.detector)
         for batch in held_out:
-            truth = (join_views(batch, self.model.views, name) for name in ("batch", "y", "prong"))
-            scores.update(*(rows.cpu().numpy() for rows in (*truth, *self.model.segment(batch))))
-        return scores.headline()
+            hits, events = model.reconstruct(batch)
+            truth = (join_views(batch, model.views, name) for name in ("batch", "y", "prong"))
+            hit_scores.update(*(rows.cpu().numpy() for rows in (*truth, *hits)))
+            if events is not None:
+                known = (batch[name] for name in EVENT_TRUTH)
+                event_scores.update(*(rows.cpu().numpy() for rows in (*known, *events)))
+        return hit_scores.headline() | (event_scores.headline() if model.event_head else {})
+
+
+def _symmetries(model: Segmenter, config: TrainingConfig) -> RandomMirrorShift:
+    """Two views are taken to be at right angles, and more to be the planes of a wire chamber."""
+    scales, cells, mirror = model.normalization, model.geometry.cells, config.mirror
+    if mirror is True:
+        mirror = "views" if len(model.views) <= 2 else "shared"
+    along, across = (
+        round(at) * size for at, size in zip(scales.pos_mean, scales.pixel, strict=True)
+    )
+    across = across if cells is None else (cells - 1) / 2
+    return RandomMirrorShift(
+        across if mirror == "views" else None,
+        config.max_shift,
+        along if mirror == "shared" else None,
+    )

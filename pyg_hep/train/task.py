@@ -98,7 +98,8 @@ class Task(lightning.LightningModule, ABC):
             {"params": hidden, **(muon if self.config.optimizer == "muon" else {})},
             {"params": others, "weight_decay": 0.0},
         ]
-        optimizer = Muon(groups, scale * self.config.learning_rate, self.config.weight_decay)
+        rate, bfloat16 = scale * self.config.learning_rate, self.config.in_bfloat16(self.device)
+        optimizer = Muon(groups, rate, self.config.weight_decay, bfloat16)
         for key, tensor in self._stored_state.items():
             name, quantity = key.rsplit("/", 1)
             parameter = self.model.get_parameter(name)

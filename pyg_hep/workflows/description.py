@@ -12,6 +12,7 @@ from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.opening import Source, open_files
 from pyg_hep.progress import progress_bar
+from pyg_hep.schema import EVENT_CLASSES
 
 __all__ = ["info"]
 
@@ -38,6 +39,8 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
                     names, np.bincount(number, minlength=len(names)), strict=True
                 ):
                     counts[field][name] += int(hits)
+            for number in block.events.get("event_class", ()):
+                counts["events_by_class"][(*EVENT_CLASSES, "unknown")[number]] += 1
             if len(pos := block.hits["pos"]):
                 corners += [[along.min() for along in pos.T], [along.max() for along in pos.T]]
             bar.update(len(block.sizes))
@@ -47,6 +50,7 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
         "files": len(dataset.paths),
         "events": len(dataset),
         "hits": int(dataset.sizes.sum()),
+        **({"features": list(dataset.features)} if dataset.features else {}),
         **{field: _spread(np.concatenate(parts)) for field, parts in by_event.items()},
         **{field: dict(by_name) for field, by_name in counts.items()},
         **_extent(dataset, np.array(corners)),

@@ -11,11 +11,11 @@ from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
 from pyg_hep.io.outputs import PathLike
-from pyg_hep.models import Model
+from pyg_hep.models import Model, Segmenter
 from pyg_hep.models.generation.showers import showers_on_grid
-from pyg_hep.pretrained import DEFAULT_SEGMENTER
-from pyg_hep.schema import CELL, IDENTIFIERS, NOVA_CLASSES, NOVA_VIEWS
-from pyg_hep.workflows.models import generator_for, require_same_units, segmenter_for
+from pyg_hep.pretrained.bundled import SEGMENTERS
+from pyg_hep.schema import CELL, IDENTIFIERS
+from pyg_hep.workflows.models import generator_for, require_same_units, resolve_model, segmenter_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +28,8 @@ def show(
     event: int = 0,
     out: PathLike | None = None,
     model: Model | PathLike | None = "default",
+    *,
+    zoom: bool = True,
 ) -> "Figure":
     """Draw an event's views, with true classes and prongs above predicted ones, or a shower.
 
@@ -36,9 +38,9 @@ def show(
         event: The event's position in the data, from 0. The title gives its identifier.
         out: A .png, .pdf, .svg or .jpg file to write.
         model: A model, anything that `load_model` takes, or None to draw only the file. The
-            default is `nova-hpst` for NOvA's views and classes, and otherwise None.
-            A generator draws its own
-            shower of the same particle below the file's.
+            default is the bundled segmenter that suits the data, if there is one. A generator
+            draws its own shower of the same particle below the file's.
+        zoom: Show only the region of the interaction, and not all hits.
     """
     from pyg_hep import plot  # matplotlib is slow to import
 
@@ -50,7 +52,7 @@ def show(
     if isinstance(dataset.geometry, PixelMap):
         model = _default_segmenter(dataset, event) if model == "default" else model
         hits, classes, inputs = _segmented(dataset, event, model)
-        figure = plot.plot_event(hits, classes, f"Event {_place(dataset, hits)}")
+        figure = plot.plot_event(hits, classes, f"Event {_place(dataset, hits)}", zoom)
     else:
         rows, inputs = _showers(dataset, event, None if model == "default" else model)
         figure = plot.plot_showers(rows)
@@ -59,11 +61,18 @@ def show(
     return figure
 
 
-def _default_segmenter(dataset: EventDataset, event: int) -> str | None:
-    """The bundled one, for the data that it suits."""
-    suits = dataset.views == NOVA_VIEWS and set(dataset.classes) <= set(NOVA_CLASSES)
+def _default_segmenter(dataset: EventDataset, event: int) -> Segmenter | None:
+    """The bundled one for these views, if it suits the data."""
+    if dataset.views not in SEGMENTERS:
+        return None
+    model = resolve_model(SEGMENTERS[dataset.views], Segmenter)[0]
     in_pixels = not (dataset.columns([event]).hits["pos"] % 1).any()
-    return DEFAULT_SEGMENTER if suits and in_pixels else None
+    suits = (
+        ("y" not in dataset.optional or set(dataset.classes) <= set(model.classes))
+        and all(map(dataset.has_feature, model.features))
+        and (in_pixels or not model.normalization.whole_positions)
+    )
+    return model if suits else None
 
 
 def _segmented(
@@ -71,7 +80,7 @@ def _segmented(
 ) -> tuple[HeteroData, tuple[str, ...], list[Path]]:
     if model is None:
         return dataset[event], dataset.classes, dataset.inputs
-    segmenter, inputs = segmenter_for(dataset, model)
+    segmenter, dataset, inputs = segmenter_for(dataset, model)
     require_same_units(dataset, dataset.columns([event]), segmenter)
     hits = dataset.with_classes(segmenter.classes, "the model")[event]
     return segmenter.annotate(hits), segmenter.classes, inputs

@@ -15,13 +15,17 @@ from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.opening import Source, expand_paths, open_files
 from pyg_hep.io.outputs import PathLike, atomic_files, real_path, require_writable
 from pyg_hep.io.predictions import Predictions
-from pyg_hep.metrics import SegmentationScores, ShowerSample
+from pyg_hep.metrics import EventScores, SegmentationScores, ShowerSample
+from pyg_hep.metrics.curves import ProngCurves
 from pyg_hep.progress import progress_bar
+from pyg_hep.prongs import describe_prongs
+from pyg_hep.schema import EVENT_TRUTH
 
 __all__ = ["evaluate"]
 
 _FORMAT_VERSION = 1
 _METRICS_FILE, _CELL_FIGURE = "metrics.json", "cell_distributions.png"
+_ENERGY_FIGURE = "energy.png"
 
 # Figures by file name, drawn with the `plot` module, which is slow to import and often not needed.
 Figures = Callable[[ModuleType], dict[str, Any]]
@@ -62,8 +66,9 @@ def evaluate(
             (folder / _METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n")
             for name, figure in figures.items():
                 plot.save_figure(figure, folder / name)
-        if "generators" in metrics and _CELL_FIGURE not in figures:
-            (real_path(out) / _CELL_FIGURE).unlink(missing_ok=True)  # it shows an earlier result
+        optional = _CELL_FIGURE if "generators" in metrics else _ENERGY_FIGURE
+        if optional not in figures:
+            (real_path(out) / optional).unlink(missing_ok=True)  # it shows an earlier result
     return metrics
 
 
@@ -92,19 +97,51 @@ def _score_segmentation(
         raise predictions.error(
             f"has {predictions.hits:,} rows, but {dataset.name} has {hits:,} hits"
         )
-    scores, row = SegmentationScores(classes), 0
+    if predictions.events not in (None, len(dataset)):
+        raise predictions.error(
+            f"has {predictions.events:,} events, but {dataset.name} has {len(dataset):,}"
+        )
+    scores, curves = SegmentationScores(classes), ProngCurves()
+    space, views, has_truth = predictions.space, len(dataset.views), "vertex" in dataset.optional
+    scores_events = has_truth and predictions.events is not None
+    events, row, first = EventScores(space.pixel, space.detector), 0, 0
     with progress_bar(progress, "scoring", len(dataset)) as bar:
         for block in dataset.blocks():
             probability, prong = predictions.read(row, block)
             truth = block.hits["y"], block.hits["prong"]
-            scores.update(block.event, *truth, probability[:, order], prong)
-            row += len(block.event)
+            matches = scores.update(block.event, *truth, probability[:, order], prong)
+            curves.update(matches, block.events["energy"] if has_truth else None)
+            if scores_events:
+                found = predictions.read_events(first, block.events["event_id"], views)
+                events.update(*(block.events[name] for name in EVENT_TRUTH), *found)
+                true_prongs, found_prongs = (
+                    describe_prongs(
+                        block.event, block.hits, own, probability, views, vertex, **dict(space)
+                    )
+                    for own, vertex in ((truth[1], block.events["vertex"]), (prong, found[0]))
+                )
+                curves.update_geometry(matches, true_prongs, found_prongs)
+            row, first = row + len(block.event), first + len(block.sizes)
             bar.update(len(block.sizes))
-    return {"events": len(dataset), "hits": hits, **scores.summary()}, lambda plot: {
-        "calibration.png": plot.plot_calibration(scores),
-        "confusion.png": plot.plot_confusion(scores),
-        "efficiency_purity.png": plot.plot_efficiency_purity(scores),
-    }
+    summary = {"events": len(dataset), "hits": hits, **scores.summary()}
+    summary |= events.summary() | curves.medians() if scores_events else {}
+    summary["by_prong_size"] = curves.by_size()
+    if has_truth:
+        summary["by_energy"] = curves.by_energy() | summary.get("by_energy", {})
+
+    def draw(plot: ModuleType) -> dict[str, Any]:
+        figures = {
+            "calibration.png": plot.plot_calibration(scores),
+            "confusion.png": plot.plot_confusion(scores),
+            "efficiency_purity.png": plot.plot_efficiency_purity(scores),
+            "prong_size.png": plot.plot_score_curves(summary["by_prong_size"], "True prong's hits"),
+        }
+        if has_truth:
+            energy = "True neutrino energy (GeV)"
+            figures[_ENERGY_FIGURE] = plot.plot_score_curves(summary["by_energy"], energy)
+        return figures
+
+    return summary, draw
 
 
 def _score_showers(

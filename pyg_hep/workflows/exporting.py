@@ -12,7 +12,11 @@ __all__ = ["export_onnx"]
 
 
 def export_onnx(
-    out: PathLike, model: Model | PathLike = DEFAULT_SEGMENTER, *, steps: int | None = None
+    out: PathLike,
+    model: Model | PathLike = DEFAULT_SEGMENTER,
+    *,
+    steps: int | None = None,
+    whole_events: bool = False,
 ) -> Path:
     """Write a model as one ONNX file, which takes one event, or one particle, at a time.
 
@@ -20,6 +24,7 @@ def export_onnx(
         out: The file to write.
         model: A segmenter or a point-cloud generator, or anything that `load_model` takes.
         steps: For a diffusion model. The default is its own.
+        whole_events: For a segmenter: also give the event's vertex, class and energy.
 
     Returns:
         `out`.
@@ -29,5 +34,7 @@ def export_onnx(
     with atomic_file(out, inputs) as scratch, naming(str(model) if inputs else "the model"):
         if steps is not None and isinstance(found, Segmenter):
             raise InputError("steps are for a diffusion model, but this is a segmenter")
-        to_onnx(found, scratch, steps)
+        if whole_events and not (isinstance(found, Segmenter) and found.event_head):
+            raise InputError("gives nothing for whole events, since it had no such truth to learn")
+        to_onnx(found, scratch, steps, whole_events)
     return Path(out).expanduser()

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 from pyg_hep.data import EventDataset
 from pyg_hep.devices import choose_device
-from pyg_hep.errors import InputError
+from pyg_hep.errors import InputError, naming
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model, Segmenter, ShowerGenerator
-from pyg_hep.pretrained import load_model, model_path
+from pyg_hep.pretrained import bundled_segmenter, load_model, model_path
 
 __all__ = ["generator_for", "require_same_units", "resolve_model", "segmenter_for"]
 
@@ -34,21 +34,26 @@ def resolve_model(
 
 
 def segmenter_for(
-    dataset: EventDataset, model: Model | PathLike, device: str | None = None
-) -> tuple[Segmenter, list[Path]]:
-    """A segmenter that suits the data, and all the files that an output must not replace."""
+    dataset: EventDataset, model: Model | PathLike | None, device: str | None = None
+) -> tuple[Segmenter, EventDataset, list[Path]]:
+    """A segmenter that suits the data, the data with its features, and the files that are read.
+
+    With no `model`, it is the bundled one for the data's views.
+    """
     size = dataset.require_map("a segmenter")
+    with naming(dataset.name):
+        model = bundled_segmenter(dataset.views) if model is None else model
     segmenter, files = resolve_model(model, Segmenter, device)
     if segmenter.views != dataset.views:
         raise InputError(
             f"{dataset.name}: has the views {', '.join(dataset.views)}, "
             f"but the model expects {', '.join(segmenter.views)}"
         )
-    # Only our own backbone sees nothing of where an event lies in its map.
     stated = None not in (size.planes, segmenter.geometry.planes)
-    if segmenter.config.hybrid is None and stated and size != segmenter.geometry:
+    if not segmenter.sees_only_offsets and stated and size != segmenter.geometry:
         raise InputError(f"{dataset.name}: has {size}, but the model has {segmenter.geometry}")
-    return segmenter, [*files, *dataset.inputs]
+    dataset = dataset.with_features(segmenter.features, str(model) if files else "the model")
+    return segmenter, dataset, [*files, *dataset.inputs]
 
 
 def require_same_units(dataset: EventDataset, block: HitColumns, segmenter: Segmenter) -> None:

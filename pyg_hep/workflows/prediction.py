@@ -1,6 +1,7 @@
 """Segments files of events."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +11,12 @@ from pyg_hep.data import Source, in_file_order, open_dataset
 from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns, cut_into_runs
 from pyg_hep.io.outputs import PathLike, atomic_file
-from pyg_hep.io.predictions import write_predictions
-from pyg_hep.models import Model
-from pyg_hep.pretrained import DEFAULT_SEGMENTER
+from pyg_hep.io.predictions import PredictionWriter, Space, write_predictions
+from pyg_hep.models import Model, Segmenter
+from pyg_hep.models.segmentation.event_head import EventEstimate
 from pyg_hep.progress import progress_bar
 from pyg_hep.prongs import describe_prongs
+from pyg_hep.schema import EVENT_CLASSES
 from pyg_hep.workflows.jobs import Job, job_share
 from pyg_hep.workflows.models import require_same_units, segmenter_for
 
@@ -27,7 +29,7 @@ _BATCH_HITS = {True: 6_000, False: 100_000}
 def predict(
     data: Source,
     out: PathLike,
-    model: Model | PathLike = DEFAULT_SEGMENTER,
+    model: Model | PathLike | None = None,
     *,
     batch_size: int | None = None,
     job: Job = (0, 1),
@@ -36,10 +38,13 @@ def predict(
 ) -> Path:
     """Write each hit's class probabilities and prong, in the input's order, and a table of prongs.
 
+    A model that was trained with event truth adds a table of each event's vertex, class and energy.
+
     Args:
         data: Files, as for `open_dataset`, or an open data set. They need no truth.
         out: The HDF5 file to write.
-        model: A segmenter, or anything that `load_model` takes.
+        model: A segmenter, or anything that `load_model` takes. The default is the bundled
+            one for the data's views.
         batch_size: The most events in a batch. The default suits the processor's cache.
         job: For an array: this job's number, from 0, and how many jobs share the events.
         device: `cpu`, `cuda` or `cuda:N`. By default a model stays where it is, and a file is
@@ -52,37 +57,69 @@ def predict(
     if batch_size is not None and batch_size < 1:
         raise InputError(f"expected a batch size of at least 1, got {batch_size}")
     dataset = open_dataset(data)
-    segmenter, inputs = segmenter_for(dataset, model, device)
+    segmenter, dataset, inputs = segmenter_for(dataset, model, device)
     share = job_share(job, out, len(dataset), dataset.sizes)
     dataset = dataset if len(share) == len(dataset) else dataset[share.start : share.stop]
     hits = int(dataset.sizes.sum())
     batch_hits = _BATCH_HITS[segmenter.head.output.weight.is_cpu] if batch_size is None else hits
+    space = Space(pixel=segmenter.normalization.pixel, detector=segmenter.detector)
+    attributes: dict[str, Any] = {
+        "classes": segmenter.classes,
+        "views": segmenter.views,
+        "job": job,
+    }
+    if segmenter.event_head is not None:
+        attributes["event_classes"] = EVENT_CLASSES
     with (
         atomic_file(out, inputs) as scratch,
-        write_predictions(
-            scratch, hits, dataset.paths, classes=segmenter.classes, views=segmenter.views, job=job
-        ) as writer,
+        write_predictions(scratch, hits, dataset.paths, space, **attributes) as writer,
         progress_bar(progress, "segmenting", len(dataset)) as bar,
         torch.inference_mode(),
     ):
-
-        def write(block: HitColumns, probability: NDArray, prong: NDArray) -> None:
-            writer.append(block, probability, prong)
-            table = describe_prongs(block.event, block.hits, prong, probability, len(dataset.views))
-            writer.append_prongs(block, table._asdict())
-
-        # A file of no events gets its empty table too.
-        write(dataset.columns([]), np.empty((0, len(segmenter.classes))), np.empty(0, np.int64))
+        # A file of no events gets its empty tables too.
+        _write(writer, dataset.columns([]), _no_results(segmenter), segmenter, space)
         for block in dataset.blocks():
             require_same_units(dataset, block, segmenter)
-            probabilities, prongs = [], []
+            parts = []
             for events in cut_into_runs(block.sizes, batch_hits, batch_size):
                 columns = block.take(events)
                 batch = dataset.collate(columns)
-                result = segmenter.segment(batch)
-                probability, prong = in_file_order(result, batch, columns, dataset.views)
-                probabilities.append(probability)
-                prongs.append(prong)
+                found = segmenter.reconstruct(batch)
+                whole = [rows.cpu().numpy() for rows in found.events or ()]
+                parts.append([*in_file_order(found.hits, batch, columns, dataset.views), *whole])
                 bar.update(len(events))
-            write(block, np.concatenate(probabilities), np.concatenate(prongs))
+            results = [np.concatenate(column) for column in zip(*parts, strict=True)]
+            _write(writer, block, results, segmenter, space)
     return Path(out).expanduser()
+
+
+def _no_results(segmenter: Segmenter) -> list[NDArray]:
+    results = [np.empty((0, len(segmenter.classes))), np.empty(0, np.int64)]
+    shapes = (
+        []
+        if segmenter.event_head is None
+        else [(len(segmenter.views), 2), (len(EVENT_CLASSES),), ()]
+    )
+    return results + [np.empty((0, *shape)) for shape in shapes]
+
+
+def _write(
+    writer: PredictionWriter,
+    block: HitColumns,
+    results: list[NDArray],
+    segmenter: Segmenter,
+    space: Space,
+) -> None:
+    """`results` are the columns of a `Segmentation`, and then any of an `EventEstimate`."""
+    probability, prong, *whole = results
+    writer.append(block, probability, prong)
+    events = {
+        n: rows.astype(np.float32) for n, rows in zip(EventEstimate._fields, whole, strict=False)
+    }
+    views, vertex = len(segmenter.views), events.get("vertex")
+    prongs = describe_prongs(
+        block.event, block.hits, prong, probability, views, vertex, **dict(space)
+    )
+    writer.append_table("prongs", block, prongs._asdict())
+    if events:
+        writer.append_table("events", block, {"event": np.arange(len(block.sizes))} | events)

@@ -9,12 +9,14 @@ import joblib
 from pyg_hep.errors import InputError
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.progress import progress_bar
-from pyg_hep.sim import CalorimeterSetup, NovaSetup, run_simulation
+from pyg_hep.sim import ArgonSetup, CalorimeterSetup, NovaSetup, run_simulation
+from pyg_hep.sim.run import Setup
 
 __all__ = ["simulate"]
 
-_SETUPS: dict[str, type[NovaSetup | CalorimeterSetup]] = {
+_SETUPS: dict[str, type[Setup]] = {
     "nova": NovaSetup,
+    "argon": ArgonSetup,
     "calorimeter": CalorimeterSetup,
 }
 
@@ -32,13 +34,13 @@ def simulate(
     """Simulate events with Geant4, which needs the `sim` extra and Geant4's data sets.
 
     Args:
-        detector: `nova` writes the NOvA sparse layout, and `calorimeter` ePIC cells.
+        detector: `nova` writes the NOvA sparse layout, `argon` NuML, and `calorimeter` ePIC cells.
         events: How many.
         out: The HDF5 file to write.
         seed: Different seeds give independent events. The number of jobs changes nothing.
         jobs: Worker processes. The default is one a core.
         progress: Show a progress bar.
-        **settings: Those of `pyg_hep.sim.NovaSetup` or `pyg_hep.sim.CalorimeterSetup`.
+        **settings: Those of `NovaSetup`, `ArgonSetup` or `CalorimeterSetup` in `pyg_hep.sim`.
 
     Returns:
         `out`.

@@ -67,3 +67,15 @@ def test_dune_images():
 def test_nova_s_cut_maps_are_a_clear_error():
     with pytest.raises(InputError, match=r"cvnmap as \(slices, 16000\).* is \(2455, 16\)"):
         pyg_hep.open_dataset(PUBLIC / "nova_native/sample_r11981_s06.h5")
+
+
+def test_microboone_s_event_has_nugraph_s_labels_and_its_vertex_on_the_hits_clock():
+    events = pyg_hep.open_dataset(PUBLIC / "numl/microboone_1_event.h5")
+    found = events.columns([0])
+    label, prong = found.hits["y"], found.hits["prong"]
+    assert np.bincount(found.hits["view"]).tolist() == [70, 58, 61]
+    assert len(set(prong[prong >= 0])) == 3
+    assert {events.classes[y] for y in label[prong >= 0]} == {"hadron"}
+    expected = [[1015.4, wire] for wire in (1147, 560, 1036)]
+    np.testing.assert_allclose(found.events["vertex"][0], expected, atol=0.05)
+    assert found.events["event_class"].tolist() == [2]

@@ -5,8 +5,11 @@ from torch_geometric.data import Batch, HeteroData
 
 import pyg_hep
 from pyg_hep import InputError, nn, ops
+from pyg_hep.data import Step
+from pyg_hep.io.hits import unknown_event_truth
 from pyg_hep.models import Segmenter, SegmenterConfig
-from pyg_hep.train import load_config
+from pyg_hep.train import TrainingConfig, load_config
+from pyg_hep.train.segmentation import SegmentationTask
 from tests.helpers import SEGMENTERS, small_segmenter
 
 VIEWS = "xz", "yz"
@@ -59,9 +62,17 @@ def test_kernels_and_definitions_give_the_same_result(model, events):
     assert_same_result(model.annotate(batch), expected)
 
 
-def test_every_parameter_gets_a_gradient_even_with_an_empty_view(model, events):
-    sum(out.sum() for out in model(keep(events[0], yz=[]))).backward()
-    assert [name for name, p in model.named_parameters() if p.grad is None] == []
+@pytest.mark.parametrize("step", range(2))
+@pytest.mark.parametrize("labelled", [True, False])
+def test_every_parameter_gets_a_gradient_even_with_an_empty_view(model, events, step, labelled):
+    batch = Batch.from_data_list([keep(events[0], yz=[])])
+    for name, rows in unknown_event_truth(1, 2).items():
+        batch[name] = torch.tensor(rows)
+    if not labelled:
+        batch["xz"].y[:], batch["xz"].prong[:] = -1, -1
+    SegmentationTask(model, TrainingConfig()).loss(Step(batch, 0, step, False, 1, 1.0)).backward()
+    bad = [n for n, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()]
+    assert bad == []
 
 
 @pytest.mark.parametrize(
@@ -82,20 +93,64 @@ def test_whether_one_view_sees_the_other(config, mixes, events):
     assert torch.allclose(whole, cut, atol=1e-5) != mixes
 
 
-def test_hpst_runs_through_the_public_layers_and_the_kernels(events, monkeypatch):
-    model, called = pyg_hep.load_model("nova-hpst"), set()
-    for module in model.modules():
-        module.register_forward_hook(lambda module, *_: called.add(type(module)))
-    for module in "neighbors", "attention", "voxel", "cluster":
+@pytest.mark.parametrize("detector", ["nova", "argon"])
+def test_bundled_segmenters_run_through_the_three_layers_and_the_kernels(detector, monkeypatch):
+    """Each layer must matter: silencing it has to change the result."""
+    model = pyg_hep.load_model(f"{detector}-hpst")
+    event = pyg_hep.open_dataset(pyg_hep.sample_path(detector))[0]
+    for module in "neighbors", "attention", "voxel", "cluster", "linkage":
         monkeypatch.delattr(f"pyg_hep.ops.{module}._definition")
-    model.segment(events[0])
-    assert {nn.ViewAttentionConv, nn.SetAttentionConv, nn.VoxelPool, nn.VoxelUnpool} <= called
+    expected = model.segment(event).class_probability
+
+    def silence(_module, _inputs, out):
+        return (0 * out[0], *out[1:]) if isinstance(out, tuple) else 0 * out
+
+    for kind in nn.InterViewAttention, nn.SetAttentionConv, nn.VoxelPool, nn.VoxelUnpool:
+        layers = [module for module in model.modules() if isinstance(module, kind)]
+        assert len(layers) >= (1 if kind is nn.SetAttentionConv else 2)
+        hooks = [layer.register_forward_hook(silence) for layer in layers]
+        assert (model.segment(event).class_probability - expected).abs().max() > 0.01
+        for hook in hooks:
+            hook.remove()
+
+
+def test_inter_view_attention_carries_messages_between_views(events):
+    model = Segmenter(SegmenterConfig(hybrid={"set_blocks": 0}))
+    whole, cut = (model(e).class_logits[:5] for e in (events[0], keep(events[0], yz=[0])))
+    assert not torch.allclose(whole, cut, atol=1e-4)
+
+
+@pytest.mark.parametrize("detector", ["nova", "argon"])
+def test_an_event_is_the_same_wherever_it_lies(detector):
+    model = pyg_hep.load_model(f"{detector}-hpst")
+    event = pyg_hep.open_dataset(pyg_hep.sample_path(detector))[1]
+    period = torch.tensor(model.config.hybrid.sizes[-1]) * torch.tensor(model.normalization.pixel)
+    shifts = period * torch.tensor([[3, 2], [3, -5], [3, 7]])[: len(model.views)]
+    moved = event.clone()
+    for view, shift in zip(model.views, shifts, strict=True):
+        moved[view].pos += shift
+    (hits, whole), (moved_hits, moved_whole) = model.reconstruct(event), model.reconstruct(moved)
+    same = hits.class_probability.argmax(1) == moved_hits.class_probability.argmax(1)
+    assert same.float().mean() > 0.98  # a time in pixels is rounded, which moves a few hits
+    assert_close(moved_whole.vertex[0], whole.vertex[0] + shifts, atol=0.5, rtol=0)
+
+
+def test_whole_events_are_the_same_alone_and_in_a_batch(events):
+    model = pyg_hep.load_model("nova-hpst")
+    events = [events[0], keep(events[1], xz=[], yz=[]), keep(events[2], yz=[]), events[3]]
+    together = model.annotate(Batch.from_data_list(events)).to_data_list()
+    for event, batched in zip(events, together, strict=True):
+        alone = model.annotate(event)
+        for name in "predicted_vertex", "event_class_probability", "predicted_energy":
+            assert_close(batched[name], alone[name], atol=1e-3, rtol=0, equal_nan=True)
+        has_hits = [event[view].num_nodes > 0 for view in VIEWS]
+        assert alone.predicted_vertex[0].isfinite().all(dim=1).tolist() == has_hits
 
 
 def test_noise_has_no_prong_and_prongs_count_from_0(model, events):
     for event in events:
         probability, prong = model.segment(event)
-        assert torch.equal(prong == -1, probability[:, 0] > model.config.noise_probability)
+        assert torch.equal(prong == -1, probability[:, 0] > 0.5)
         assert prong[prong >= 0].unique().tolist() == list(range(prong.max() + 1))
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.sparse import coo_array, csgraph
 
-from pyg_hep.ops.components import connected_components
+from pyg_hep.pretrained.retired.components import connected_components
 
 
 @pytest.mark.parametrize("edges", [0, 60, 150, "chain"])

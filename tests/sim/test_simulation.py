@@ -90,3 +90,41 @@ def test_neutrino_events_resemble_the_bundled_ones(tmp_path):
     assert found["events"] == 150
     assert found["hits_an_event"]["mean"] == pytest.approx(133, rel=0.25)
     assert pyg_hep.evaluate(events, pyg_hep.predict(events, tmp_path / "p.h5"))["ovr_auc"] > 0.93
+
+
+def distance_to_vertex(events):
+    """For each event and view, how far the nearest hit of a prong is from the true vertex."""
+    columns = events.columns(range(len(events)))
+    hits, least = columns.hits, np.full((len(events), len(events.views), 2), np.inf)
+    offset = hits["pos"] - columns.events["vertex"][columns.event, hits["view"]]
+    for row in np.argsort(-np.hypot(*offset.T)):
+        if hits["prong"][row] >= 0:
+            least[columns.event[row], hits["view"][row]] = offset[row]
+    return np.median(np.abs(least), axis=0)
+
+
+@needs_geant4
+@pytest.mark.slow
+def test_busy_events_have_cosmic_muons_and_their_largest_interaction_s_truth(tmp_path):
+    path = pyg_hep.simulate("nova", 60, tmp_path / "a.h5", cosmic_rays=2, pile_up=0.5, jobs=1)
+    found, events = pyg_hep.info(path), pyg_hep.open_dataset(path)
+    assert found["hits_an_event"]["mean"] > 250
+    assert found["hits_by_class"]["muon"] > 0.4 * found["hits"]
+    assert sum(found["events_by_class"].values()) == 60
+    assert (distance_to_vertex(events) < 0.6).all()
+
+
+@needs_geant4
+@pytest.mark.slow
+def test_argon_events_resemble_the_bundled_ones_and_have_their_truth(tmp_path):
+    path = pyg_hep.simulate("argon", 60, tmp_path / "a.h5", energy=(1, 1.5), jobs=1)
+    events = pyg_hep.open_dataset(path)
+    truth = events.columns(range(60))
+    assert ((truth.events["energy"] > 0.999) & (truth.events["energy"] < 1.501)).all()
+    assert (distance_to_vertex(events) < [3, 1.5]).all()
+    muon = np.bincount(truth.event, truth.hits["y"] == events.classes.index("muon"), 60)
+    assert (muon[truth.events["event_class"] == 1] > 0).all()
+    bundled = pyg_hep.open_dataset(pyg_hep.sample_path("argon")).columns(range(20))
+    for name in "x", "rms":
+        assert np.median(truth.hits[name]) == pytest.approx(np.median(bundled.hits[name]), rel=0.15)
+    assert pyg_hep.evaluate(events, pyg_hep.predict(path, tmp_path / "p.h5"))["ovr_auc"] > 0.97

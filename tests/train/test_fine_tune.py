@@ -20,7 +20,7 @@ def test_known_classes_keep_their_logits_whatever_their_order(tmp_path):
     (logits, prongs), (old_logits, old_prongs) = model(events[0]), source(events[0])
     assert model.classes == tuple(classes)
     assert_close([logits[:, 1:], prongs], [old_logits[:, [4, 1]], old_prongs], atol=1e-3, rtol=0)
-    assert load_config(tmp_path / "run" / "config.yaml").segmenter == source.config
+    assert load_config(tmp_path / "run" / "config.yaml").segmenter.hybrid == source.config.hybrid
 
 
 def test_renamed_views_keep_every_weight(tmp_path):
@@ -37,7 +37,7 @@ def test_other_views_keep_the_weights_that_fit(tmp_path):
     model = pyg_hep.train_model(config, data, tmp_path / "run", init="nova-hpst")
     old = pyg_hep.load_model("nova-hpst").backbone
     assert_close(model.backbone.decoder.state_dict(), old.decoder.state_dict())
-    assert len(model.backbone.features.view) == 3
+    assert len(model.backbone.view) == 3
 
 
 @pytest.mark.parametrize(("name", "init"), [("showers", "epic-showers"), ("fpcd", "epic-fpcd")])

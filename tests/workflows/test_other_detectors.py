@@ -48,7 +48,7 @@ def test_three_views(tmp_path, layout, name):
     assert (list(scores["classes"]), found["prongs"]["hits"].shape[1]) == (list(classes), 3)
     assert len(pyg_hep.show(data).axes) == 6  # the bundled model does not suit it, so only truth
     with pytest.raises(InputError, match="has the views u, v, y, but the model expects xz, yz"):
-        pyg_hep.predict(data, tmp_path / "q.h5")
+        pyg_hep.predict(data, tmp_path / "q.h5", "nova-hpst")
     with pytest.raises(InputError, match=r"has the classes background, .* has track, shower"):
         pyg_hep.evaluate(data, tmp_path / "p.h5")
 
@@ -58,7 +58,7 @@ def test_three_views(tmp_path, layout, name):
 def test_three_views_in_other_units_export(tmp_path):
     import onnxruntime
 
-    scales = Normalization(value_scale=90, pixel=(5.5, 1), most_crowding=8)
+    scales = Normalization(value_scale=90, pixel=(5.5, 1))
     model = Segmenter(SegmenterConfig(**SEGMENTERS["hpst"]), "uvy", NAMES, scales).eval()
     session = onnxruntime.InferenceSession(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
     for event in pyg_hep.open_dataset(layouts.hit_table(random_hits(0, 3), ("u", "v", "y"))):

@@ -6,6 +6,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 import pyg_hep
+from pyg_hep.geometry import DETECTORS
 from pyg_hep.prongs import describe_prongs
 from tests.helpers import read, sample_columns, separate_tracks, write
 
@@ -89,6 +90,38 @@ def test_the_graph_of_a_raw_event_has_the_model_s_prongs():
         pyg_hep.prong_graph(events.batch([0, 1]))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_forty_separate_tracks_give_about_forty_prongs(seed):
-    assert 38 <= len(pyg_hep.prong_graph(separate_tracks(40, seed))) <= 44
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("tracks", [2, 3, 5, 7, 11, 20, 40, 60, 100])
+def test_separate_tracks_give_as_many_prongs(tracks, seed):
+    assert abs(len(pyg_hep.prong_graph(separate_tracks(tracks, seed))) - tracks) <= 0.1 * tracks
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_line_in_space_gets_its_ends_direction_length_and_charge(name, seed):
+    """Half of them run backwards along the shared axis."""
+    detector, random = DETECTORS[name], np.random.default_rng(seed)
+    direction = random.normal(size=3)
+    direction /= np.linalg.norm(direction)
+    points = random.uniform(-50, 50, 3) + np.linspace(0, 200, 30)[:, None] * direction
+    views = len(detector.view_axes)
+    pos = np.stack([points @ np.array([detector.shared_axis, a]).T for a in detector.view_axes])
+    pos /= detector.pitch
+    hits = {"view": np.repeat(range(views), 30), "pos": pos.reshape(-1, 2)}
+    hits["x"], zeros = np.full((30 * views, 1), 2.0), np.zeros(30 * views, int)
+    table = describe_prongs(
+        zeros, hits, zeros, np.ones((len(zeros), 1)), views, pos[None, :, 0], (3, 1), detector
+    )
+    np.testing.assert_allclose([table.start[0], table.end[0]], [pos[:, 0], pos[:, -1]], rtol=1e-5)
+    np.testing.assert_allclose(table.direction_3d[0], direction, atol=1e-3)
+    assert table.length[0] == pytest.approx(200, rel=1e-3)
+    assert table.charge[0] == (120 if name == "nova" else 60)
+
+
+def test_a_prong_in_one_view_has_no_direction_in_space():
+    pos, prong, probability = by_hand()
+    hits = {"view": 0 * prong, "pos": pos, "x": np.ones((len(pos), 1))}
+    table = describe_prongs(0 * prong, hits, prong, probability, 2, detector=DETECTORS["nova"])
+    assert np.isnan(table.direction_3d).all()
+    assert np.isnan(table.length).all()
+    assert table.charge.tolist() == [6, 3, 4, 1]

@@ -21,6 +21,7 @@ from pyg_hep.io.tables.roles import (
     HIT_ROLES,
     PARTICLE_ROLES,
     TRUTH_ROLES,
+    columns_called,
     match_columns,
 )
 from pyg_hep.schema import IDENTIFIERS, NONE, NOVA_CLASSES, NOVA_VIEWS, WIRE_VIEWS
@@ -73,7 +74,10 @@ class HitTable(Reader):
         classes: Sequence[str] | None = None,
     ) -> None:
         """Find the columns, events, views and classes. The file may store the last three."""
-        self._names = match_columns(names, self.options.columns or {}, self.file)
+        self._names = match_columns(
+            names, self.options.columns or {}, self.file, self.options.features or ()
+        )
+        self._unused = [name for name in names if name not in self._names.values()]
         self._hit_roles = [r for r in (*HIT_ROLES, *TRUTH_ROLES, *CELL_ROLES) if r in self._names]
         whole = [role for role in (*IDENTIFIERS, "event") if role in self._names]
         particle = [role for role in PARTICLE_ROLES if role in self._names]
@@ -104,6 +108,10 @@ class HitTable(Reader):
         else:
             self.geometry = geometry or FreeCells()
 
+    def has_feature(self, name: str) -> bool:
+        """Any column of a multi-view table can be one, if it has no other role."""
+        return "view" in self._names and len(columns_called(name, self._unused)) == 1
+
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """The hits in the table's order."""
         start, stop, ptr = int(self.ptr[first]), int(self.ptr[last]), self._chunk_ptr
@@ -114,7 +122,7 @@ class HitTable(Reader):
                 for name, rows in self._hits(n).items()
             }
             for n in chunks
-        ] or [self._decode(dict.fromkeys(self._hit_roles, Column(np.empty(0, np.int64))))]
+        ] or [self._decode(dict.fromkeys(self._hit_columns(), Column(np.empty(0, np.int64))))]
         hits = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return {name: column[first:last] for name, column in self._events.items()}, hits
 
@@ -141,12 +149,18 @@ class HitTable(Reader):
             yield np.stack(keys).T
 
     def _hits(self, number: int) -> dict[str, NDArray]:
-        cache: dict[int, dict[str, NDArray]] = self.file.hold("chunks", dict)
+        cache: dict[int, dict[str, NDArray]] = self.file.hold(("chunks", self.features), dict)
         if number not in cache:
             while cache and sum(self._counts[n] for n in (number, *cache)) > _CACHED_HITS:
                 del cache[next(iter(cache))]
-            cache[number] = self._decode(self._columns(number, self._hit_roles))
+            cache[number] = self._decode(self._columns(number, self._hit_columns()))
         return cache[number]
+
+    def _hit_columns(self) -> list[str]:
+        """The roles of a hit. A feature's is its name after a plus sign, so that none can clash."""
+        for name in self.features:
+            (self._names[f"+{name}"],) = columns_called(name, self._unused)
+        return [*self._hit_roles, *(f"+{name}" for name in self.features)]
 
     def _decode(self, columns: dict[str, Column]) -> dict[str, NDArray]:
         marker = self._hit_roles[0]
@@ -159,6 +173,7 @@ class HitTable(Reader):
             "pos": np.column_stack([self._floats(role, columns[role]) for role in axes]),
             "x": self._floats(value, columns[value]),
         }
+        hits |= {name: self._floats(f"+{name}", columns[f"+{name}"]) for name in self.features}
         if marker == "view":
             hits["view"] = self._meanings("view", columns["view"], self._views).astype(np.int8)
         if "label" in columns:

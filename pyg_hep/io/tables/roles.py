@@ -6,7 +6,14 @@ from collections.abc import Mapping, Sequence
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.schema import IDENTIFIERS
 
-__all__ = ["CELL_ROLES", "HIT_ROLES", "PARTICLE_ROLES", "TRUTH_ROLES", "match_columns"]
+__all__ = [
+    "CELL_ROLES",
+    "HIT_ROLES",
+    "PARTICLE_ROLES",
+    "TRUTH_ROLES",
+    "columns_called",
+    "match_columns",
+]
 
 HIT_ROLES, TRUTH_ROLES = ("view", "plane", "cell", "value"), ("label", "prong")
 CELL_ROLES, PARTICLE_ROLES = ("energy", "x", "y", "z"), ("momentum", "theta", "phi")
@@ -22,9 +29,12 @@ _OTHER_NAMES = {
 
 
 def match_columns(
-    names: Sequence[str], mapping: Mapping[str, str], file: InputFile
+    names: Sequence[str], mapping: Mapping[str, str], file: InputFile, features: Sequence[str] = ()
 ) -> dict[str, str]:
-    """The table's name for each role of a multi-view table, or of a table of cells."""
+    """The table's name for each role of a multi-view table, or of a table of cells.
+
+    The columns that the user has named as `features` get no role.
+    """
     offer = f"its columns are {', '.join(name or '(no name)' for name in names[:40])}"
     given = {_plain(role): _plain(name) for role, name in mapping.items()}
     roles = ["event", *(role for pair in _LAYOUTS.items() for own in pair for role in own)]
@@ -35,13 +45,16 @@ def match_columns(
         if name not in map(_plain, names):
             raise file.error(f"has no column {name} for {role}; {offer}")
 
-    free = [name for name in names if _plain(name) not in given.values()]
+    free = [name for name in names if _plain(name) not in (*given.values(), *map(_plain, features))]
     found = {
         role: [name for name in names if _plain(name) == given[role]]
         if role in given
         else [name for name in free if _plain(name) in (role, *_OTHER_NAMES.get(role, ()))]
         for role in roles
     }
+    if any(_plain(name) == "plane" for name in found["plane"]) and found["view"]:
+        # Beside a plane, a time is a further feature of the hit.
+        found["plane"] = [name for name in found["plane"] if _plain(name) != "time"]
     if not found["event"]:
         found["event"], found["evt"] = found["evt"], []
     needed = max(_LAYOUTS, key=lambda own: sum(bool(found[r]) + 4 * (r in given) for r in own))
@@ -59,6 +72,11 @@ def match_columns(
                 f"choose with --columns {role}=NAME"
             )
     return {role: found[role][0] for role in used}
+
+
+def columns_called(wanted: str, names: Sequence[str]) -> list[str]:
+    """The names that spell `wanted`, in any letter case."""
+    return [name for name in names if _plain(name) == _plain(wanted)]
 
 
 def _plain(name: str) -> str:

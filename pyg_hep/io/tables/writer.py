@@ -72,6 +72,7 @@ class TableWriter:
 
         table = {"view": named(hits["view"], self._description.views)}
         table |= {"plane": along, "cell": across, "value": hits["x"][:, 0]}
+        table |= {name: hits[name] for name in columns.features}
         if "y" in hits:
             table["label"] = named(hits["y"], self._description.classes)
         return pyarrow.table(table | ({"prong": hits["prong"]} if "prong" in hits else {}))

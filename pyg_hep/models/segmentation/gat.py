@@ -21,16 +21,17 @@ class ViewGAT(nn.Module):
         super().__init__()
         self.config, self.scales, self.out_channels = config, scales, config.width
         self.stacks = nn.ModuleList(
-            GAT(3, config.width, config.layers, v2=True, heads=config.heads) for _ in views
+            GAT(3 + len(scales.features), config.width, config.layers, v2=True, heads=config.heads)
+            for _ in views
         )
 
-    def forward(self, value: Tensor, hits: Points) -> Tensor:
+    def forward(self, inputs: Tensor, hits: Points) -> Tensor:
         """Features for each hit."""
-        inputs = hits.by_view(self.scales.standardized(value, hits.pos))
+        x = hits.by_view(self.scales.standardized(inputs, hits.pos))
         pos, event = hits.by_view(hits.pos), hits.by_view(hits.event)
         return torch.cat(
             [
-                stack(inputs[view], ops.knn_graph(pos[view], self.config.neighbors, event[view]))
+                stack(x[view], ops.knn_graph(pos[view], self.config.neighbors, event[view]))
                 for view, stack in zip(hits.views, self.stacks, strict=True)
             ]
         )

@@ -1,7 +1,7 @@
 """Scales measured on the training data, which travel with the model."""
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from pyg_hep.settings import Settings
@@ -19,8 +19,8 @@ class Normalization(Settings):
     """The usual step between neighbouring hits. Networks see positions in these units."""
     whole_positions: bool | None = None
     """Whether all positions were whole numbers, if that is known."""
-    most_crowding: PositiveFloat | None = None
-    """The most large pieces a view that an event may have before it is cut into slices."""
+    features: dict[str, tuple[float, PositiveFloat]] = Field(default_factory=dict)
+    """The mean and the spread of each further feature of a hit, in the order of the inputs."""
 
     def in_pixels(self, pos: Tensor) -> Tensor:
         """Positions in units of `pixel`."""
@@ -30,7 +30,19 @@ class Normalization(Settings):
         """Values on a scale that is linear near zero and logarithmic above a typical hit's."""
         return (value * (4 / self.value_scale)).clamp(-1e15, 1e15).asinh()
 
-    def standardized(self, value: Tensor, pos: Tensor) -> Tensor:
-        """Each hit's value and position as three numbers of order one."""
+    def typical(self, inputs: Tensor) -> Tensor:
+        """The size of each value (N, 1), the first column of `inputs`, over a typical hit's."""
+        return (inputs[:, :1].abs() / self.value_scale).clamp(max=1e15)
+
+    def further_features(self, inputs: Tensor) -> Tensor:
+        """The other columns of `inputs`, as numbers of order one."""
+        if not self.features:
+            return inputs[:, 1:]
+        mean, spread = inputs.new_tensor(list(self.features.values())).unbind(1)
+        return (2 * (inputs[:, 1:] - mean) / spread).clamp(-1e15, 1e15).asinh()
+
+    def standardized(self, inputs: Tensor, pos: Tensor) -> Tensor:
+        """Each hit's value, position and further features, as numbers of order one."""
         pos = (pos - pos.new_tensor(self.pos_mean)) / pos.new_tensor(self.pos_std)
-        return torch.cat([self.compressed(value) - 2, pos], dim=1)
+        value = self.compressed(inputs[:, :1]) - 2
+        return torch.cat([value, pos, self.further_features(inputs)], dim=1)

@@ -89,6 +89,20 @@ class Points:
         pos, event = self.by_view(self.pos), self.by_view(self.event)
         return view_edges(pos, k, event, inter_view_k=k if mix_views else 0)
 
+    def nearest_in_view(self, k: int) -> Tensor:
+        """Edges to each row from the `k` nearest in its view, itself included."""
+        return ops.knn_graph(self.pos, k, self.group, loop=True)
+
+    def nearest_in_other_views(self, k: int, dims: int = 1) -> Tensor:
+        """Edges to each row from the `k` nearest in each other view, by the first `dims` axes."""
+        others = range(1, len(self.views))
+        asked = torch.cat([(self.group + n * self.num_events) % self.num_groups for n in others])
+        row = torch.arange(self.pos.size(0), device=self.pos.device).repeat(len(others))
+        query, source = ops.knn(
+            self.pos, self.pos.index_select(0, row), k, self.group, asked, dims=dims
+        ).unbind()
+        return torch.stack([source, ops.look_up(row, query)])
+
     def pooled(self, pool: nn.Module, x: Tensor) -> tuple[Tensor, "Points", Tensor]:
         """A `VoxelPool` on each view and event: the features, the voxels and the assignment."""
         x, pos, group, assignment = pool(x, self.pos, self.group)

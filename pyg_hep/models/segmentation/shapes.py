@@ -1,4 +1,4 @@
-"""A side task for training: each hit estimates the size and extent of its prong.
+"""Side tasks for training: each hit estimates the size, extent and direction of its prong.
 
 These are what match a prong's two views, and what tell a muon from a pion.
 """
@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from pyg_hep import ops
+from pyg_hep.models.segmentation.clusters import Clusters
 from pyg_hep.models.segmentation.points import Points
 from pyg_hep.schema import NONE
 
-__all__ = ["SHAPE_CHANNELS", "shape_loss"]
+__all__ = ["DIRECTION_CHANNELS", "SHAPE_CHANNELS", "direction_loss", "hit_errors", "shape_loss"]
 
-SHAPE_CHANNELS = 8
+SHAPE_CHANNELS, DIRECTION_CHANNELS = 8, 8
 
 
 def shape_loss(estimates: Tensor, prong: Tensor, value: Tensor, hits: Points) -> Tensor:
@@ -24,9 +25,32 @@ def shape_loss(estimates: Tensor, prong: Tensor, value: Tensor, hits: Points) ->
     size = ops.segment_sum(torch.cat([ones, value.abs()], dim=1), index, len(keys))[index]
     to_ends = ops.segment_max(signed, index, len(keys))[index] - signed
     to_centre = ops.segment_mean(hits.pos, half, len(keys) * views)[half] - hits.pos
-    share = size[:, :1] / hits.reduced(ops.segment_sum, ones, hits.event)
+    share = ops.segment_sum(ones, half, len(keys) * views)[half] / size[:, :1]
     density = size[:, 1:] / size[:, :1]
     shapes = size.log1p() - 3, (to_ends / 2).log1p() - 1.5, (to_centre / 3).asinh()
     truth = torch.cat([*shapes, 3 * share - 1.5, 2 * (density + 0.1).log()], dim=1)
-    errors = smooth_l1_loss(estimates, truth, reduction="none", beta=0.3)
-    return (errors.mean(dim=1) * (prong != NONE)).sum()
+    return (hit_errors(estimates, truth) * (prong != NONE)).sum()
+
+
+def direction_loss(estimates: Tensor, prong: Tensor, value: Tensor, hits: Points) -> Tensor:
+    """The same for how the prong lies in the hit's own view, and in the next."""
+    views = len(hits.views)
+    keys, index = (prong * hits.num_events + hits.event).unique(return_inverse=True)
+    used, own = (index * views + hits.view).unique(return_inverse=True)
+    parts = Clusters.of(hits, value.squeeze(1), own, len(used))
+    cos, sin = parts.axis.unbind(1)
+    orientation = 2 * parts.elongation * torch.stack([cos * cos - sin * sin, 2 * cos * sin])
+    length = (parts.highest - parts.lowest)[:, 2]
+    table = value.new_zeros(len(keys) * views, 3)
+    table[used] = torch.column_stack([*orientation, length.log1p() / 2])
+    along, across = (hits.pos - parts.centres.pos[own]).unbind(1)
+    off_axis = (across * cos[own] - along * sin[own]).abs()
+    next_view = table[index * views + (hits.view + 1) % views]
+    place = [2 * parts.elongation[own] - 1, off_axis.log1p()]
+    truth = torch.column_stack([table[used][own], next_view, *place])
+    return (hit_errors(estimates, truth) * (prong != NONE)).sum()
+
+
+def hit_errors(estimates: Tensor, truth: Tensor) -> Tensor:
+    """Each hit's mean error, which large misses do not dominate."""
+    return smooth_l1_loss(estimates.to(truth), truth, reduction="none", beta=0.3).mean(dim=1)

@@ -27,7 +27,7 @@ class UNet(nn.Module):
                 Block(AcrossViews(width, config.heads, views), width) for _ in range(config.blocks)
             )
 
-        self.embed = perceptron(3, config.width, config.width)
+        self.embed = perceptron(3 + len(scales.features), config.width, config.width)
         # Item n of each list works on, or leads to, level n + 1. The encoder works on level n.
         self.encoder = nn.ModuleList(stage(width) for width in widths[:-1])
         self.pools = nn.ModuleList(
@@ -38,9 +38,9 @@ class UNet(nn.Module):
         self.unpool = VoxelUnpool()
         self.narrow = nn.ModuleList(nn.Linear(3 * width, width) for width in widths[:-1])
 
-    def forward(self, value: Tensor, hits: Points) -> Tensor:
+    def forward(self, inputs: Tensor, hits: Points) -> Tensor:
         """Features for each hit."""
-        x = self.embed(self.scales.standardized(value, hits.pos))
+        x = self.embed(self.scales.standardized(inputs, hits.pos))
         graph, skips, spacing = self._graph(hits, 1.0), [], self.config.voxel_size
         for stage, pool, widen in zip(self.encoder, self.pools, self.widen, strict=True):
             for block in stage.children():

@@ -7,6 +7,8 @@ segmenter:
     layers: 8
   prongs: slots
   prong_channels: 128 # NOvA's events reach 127 prongs
+  prong_shapes: false
+  prong_directions: false
 training:
   epochs: 24
   optimizer: adamw

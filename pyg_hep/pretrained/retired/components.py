@@ -5,8 +5,8 @@ from torch import Tensor
 
 from pyg_hep.loops import repeat_while
 from pyg_hep.ops.backend import as_array, kernel_op, kernels_allowed
-from pyg_hep.ops.kernels import components as kernels
 from pyg_hep.ops.segments import look_up
+from pyg_hep.pretrained.retired import components_kernel as kernels
 
 __all__ = ["connected_components"]
 

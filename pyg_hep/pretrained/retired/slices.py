@@ -13,8 +13,8 @@ from torch import Tensor
 from pyg_hep import ops
 from pyg_hep.loops import repeat_while
 from pyg_hep.models.segmentation.points import Points
-from pyg_hep.ops.components import connected_components
 from pyg_hep.ops.segments import look_up
+from pyg_hep.pretrained.retired.components import connected_components
 
 __all__ = ["Pieces", "Slices", "cut_into_slices"]
 

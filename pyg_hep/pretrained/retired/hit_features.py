@@ -1,4 +1,4 @@
-"""What `Hybrid` knows about a hit before any attention."""
+"""What `RetiredBackbone` knows about a hit before any attention."""
 
 import torch
 from torch import Tensor, nn

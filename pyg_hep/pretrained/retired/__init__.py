@@ -1,0 +1,9 @@
+"""What `hpst` was up to release 0.3.0, so that its saved models and runs still open.
+
+Its weights cannot be carried into today's network. Only `pretrained.model_file` imports this.
+"""
+
+from pyg_hep.pretrained.retired.migration import migrated_design, migrated_segmenter
+from pyg_hep.pretrained.retired.segmenter import RetiredSegmenter
+
+__all__ = ["RetiredSegmenter", "migrated_design", "migrated_segmenter"]
