@@ -23,7 +23,9 @@ def test_the_yardstick_gives_the_advertised_figures_and_evaluate_agrees(name, tm
     events = SHARED / f"data/{name}.h5"
     ours = pyg_hep.evaluate(events, pyg_hep.predict(events, tmp_path / "p.h5"))
     theirs = yardstick("argon" if "argon" in name else "segmentation", events, tmp_path / "p.h5")
-    assert {key: theirs[key] for key in ADVERTISED[name]} == pytest.approx(ADVERTISED[name], abs=1e-3)
+    assert {key: theirs[key] for key in ADVERTISED[name]} == pytest.approx(
+        ADVERTISED[name], abs=1e-3
+    )
     # The wire-chamber yardstick groups the classes, and counts diffuse hits as signal.
     differ = {"ovr_auc", "noise_rejection"} if "argon" in name else set()
     shared = sorted((ours.keys() & theirs.keys()) - differ)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_hep import ops
+from pyg_hep.models.segmentation.clusters import Clusters
 from pyg_hep.models.segmentation.points import Points
 from pyg_hep.schema import NONE
 
@@ -18,7 +19,8 @@ _MOST_THRESHOLD, _MOST_SPLIT = 0.35, 0.5
 _MOST_PILED_EVENTS = 3
 # Of scattered prongs: how many share an event, the side of the room for each, and their length if
 # they are cut. The last two are in pixels.
-_PRONGS_TOGETHER, _ROOM, _CUT_LENGTH = (2, 80), (8, 40), (8, 40)
+_PRONGS_TOGETHER, _ROOM, _CUT_LENGTH = (1, 80), (8, 40), (8, 40)
+_GAP, _LEAST_ELONGATION = (3, 24), 0.97
 
 
 class LabelledHits(NamedTuple):
@@ -87,15 +89,20 @@ def scatter_prongs(sample: LabelledHits) -> LabelledHits:
     """Deal the prongs out to new events, in which each lies at a place of its own.
 
     Hits with no prong are dropped, since they would lie around nothing. Most times the prongs are
-    first cut into short ones, which look alike, and whose class is left open.
+    cut into short ones, which look alike, and whose class is left open. Those are dealt out too,
+    or else the parts of a track stay in line, with gaps between them.
     """
     if not bool((sample.prong != NONE).any()):
         return sample
     sample = sample.rows((sample.prong != NONE).nonzero().squeeze(1))
-    hits, prong = sample.hits, _prong_numbers(sample)
-    if torch.rand(()) < 0.7:
-        prong = ops.assign_voxels(hits.pos[:, :1], _log_uniform(*_CUT_LENGTH), prong).voxel
-        sample = sample._replace(label=torch.full_like(prong, NONE))
+    sample = sample._replace(prong=_prong_numbers(sample))
+    prong, kind = sample.prong, float(torch.rand(()))
+    if kind < 0.4:
+        sample = _cut(sample, torch.ones_like(prong))
+        prong = sample.prong
+    elif kind < 0.8:
+        sample = _cut(sample, _is_track(sample))
+    hits = sample.hits
     prongs, in_view = int(prong.max()) + 1, prong * len(hits.views) + hits.view
     along = ops.segment_mean(hits.pos[:, :1], prong, prongs)[prong]
     across = ops.segment_mean(hits.pos[:, 1:], in_view, prongs * len(hits.views))[in_view]
@@ -105,7 +112,26 @@ def scatter_prongs(sample: LabelledHits) -> LabelledHits:
     side, aspect = _log_uniform(*_ROOM) * together**0.5, _log_uniform(0.1, 10)
     spread = hits.pos.new_tensor([side * aspect, side / aspect])
     event = (torch.randperm(prongs) // together).to(prong.device)[prong]
-    return _moved(sample._replace(hits=centred, prong=prong), prong, spread, event)
+    return _moved(sample._replace(hits=centred), prong, spread, event)
+
+
+def _cut(sample: LabelledHits, chosen: Tensor) -> LabelledHits:
+    """Cut the prongs of the chosen hits along the shared axis, and pull their parts apart."""
+    pos = sample.hits.pos
+    part = (pos[:, :1] / _log_uniform(*_CUT_LENGTH)).floor() * chosen.unsqueeze(1)
+    gap = (_GAP[0] * (_GAP[1] / _GAP[0]) ** torch.rand(int(sample.prong.max()) + 1, 1)).round()
+    pos = torch.cat([pos[:, :1] + part * gap.to(pos)[sample.prong], pos[:, 1:]], dim=1)
+    prong = ops.assign_voxels(part, 1, sample.prong).voxel
+    hits, label = replace(sample.hits, pos=pos), torch.full_like(prong, NONE)
+    return LabelledHits(sample.inputs, hits, label, prong)
+
+
+def _is_track(sample: LabelledHits) -> Tensor:
+    """Whether each hit's prong is a thin line in every view."""
+    hits, prong = sample.hits, sample.prong
+    keys, part = (prong * len(hits.views) + hits.view).unique(return_inverse=True)
+    elongation = Clusters.of(hits, sample.inputs[:, 0], part, len(keys)).elongation[part]
+    return -ops.segment_max(-elongation, prong, int(prong.max()) + 1)[prong] > _LEAST_ELONGATION
 
 
 def _log_uniform(low: float, high: float) -> float:

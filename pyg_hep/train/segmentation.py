@@ -32,7 +32,7 @@ _DIRECTION_SHARE = 0.5  # of the weight of shapes
 # The perceptrons that score pairs are soon learned, but cost nearly as much as the backbone. So they
 # train on crowded events, and otherwise in only one step of this many.
 _PAIRS_EVERY = 6
-_SCATTERED_SHARE = 0.25  # of the steps with pile-up
+_SCATTERED_SHARE = 0.3  # of the steps with pile-up
 
 
 class SegmentationTask(Task):

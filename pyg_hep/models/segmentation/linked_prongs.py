@@ -31,6 +31,7 @@ _FRAGMENT_NEIGHBORS, _END_NEIGHBORS, _OTHER_VIEW_NEIGHBORS = 8, 10, 8
 _CERTAIN = 1.0
 # A piece on its own is rarely a whole prong, so pieces are joined on less than even odds.
 _LIKELY = -0.8
+_MOST_GAP = 1.4  # in voxels
 _LINK_WIDTH = 64
 _LINK_WEIGHT = 0.7
 
@@ -92,7 +93,7 @@ class LinkedProngs(EmbeddedProngs):
         within = ops.cluster_embeddings(embedding, seed_score, voxel, _FRAGMENT_RADIUS)
         index, found = ops.assign_voxels(within.unsqueeze(1), 1, voxel)
         fragments = Clusters.of(hits, outputs.value, index, found.size(0))
-        pairs = fragments.centres.nearest_in_view(_FRAGMENT_NEIGHBORS)
+        pairs = _pairs_of_fragments(fragments, self.voxel_size)
         links = _Links(index, fragments, pairs, self.fragments(features, index, fragments, pairs))
         yield links
 
@@ -128,6 +129,19 @@ class _PairScorer(nn.Module):
     def _correction(self, hidden: Tensor) -> Tensor:
         """To what the embedding alone says."""
         return self.output(functional.silu(self.hidden(functional.silu(hidden))))
+
+
+def _pairs_of_fragments(fragments: Clusters, voxel_size: tuple[float, float]) -> Tensor:
+    """Neighbours with only a small gap between them. Only pieces say enough to bridge wider gaps."""
+    pairs = fragments.centres.nearest_in_view(_FRAGMENT_NEIGHBORS)
+    low, high = fragments.lowest[:, :2], fragments.highest[:, :2]
+    first, second = pairs.unbind()
+    ahead = low.index_select(0, first) - high.index_select(0, second)
+    behind = low.index_select(0, second) - high.index_select(0, first)
+    gap = (ahead.maximum(behind) / low.new_tensor(voxel_size)).amax(dim=1)
+    close = (gap <= _MOST_GAP).nonzero().squeeze(1)
+    torch._check(close.size(0) > 0)  # each fragment is paired with itself
+    return pairs.index_select(1, close)
 
 
 def _pairs_of_pieces(pieces: Clusters) -> Tensor:
