@@ -46,7 +46,7 @@ def prepare(name: str, steps: int | None, args: argparse.Namespace, like: EventD
     if name not in BUNDLED and not run.exists():
         pyg_hep.train_model(name, args.train, run, minutes=args.minutes)
     if not (showers := run / f"showers_{len(like)}_{steps or 'cells'}.h5").exists():
-        pyg_hep.generate(showers, BUNDLED.get(name, run), like=like, steps=steps)
+        pyg_hep.generate(showers, BUNDLED.get(name, run), like=like, steps=steps, seed=0)
     return showers
 
 

@@ -206,7 +206,7 @@ def main() -> None:
                     Path(folder, f"{name}.onnx"), rows[name]
                 )
         else:
-            print("The exported rows need the onnx extra: pip install 'pyg_hep[onnx]'")
+            print("The exported rows need the onnx extra: pip install '.[onnx]'")
         jobs = [(name, n) for n in range(args.repeats) for name in rows if name != "rcnn" or n == 0]
         runs: dict[str, list[dict[str, Any]]] = {name: [] for name in rows}
         with progress_bar(True, "measuring", len(jobs), unit=" processes") as bar:

@@ -38,7 +38,7 @@ def speed(model: Any, folder: Path) -> list[list[str]]:
     like = pyg_hep.open_dataset(folder / "like.h5")
     pyg_hep.generate(folder / "timed.h5", model, like=like[:1], progress=False)
     batched = seconds(
-        lambda: pyg_hep.generate(folder / "timed.h5", model, like=like, progress=False)
+        lambda: pyg_hep.generate(folder / "timed.h5", model, like=like, seed=0, progress=False)
     )
 
     options, random = onnxruntime.SessionOptions(), np.random.default_rng(0)

@@ -7,6 +7,18 @@ import torch
 from pyg_hep import ops
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-extras", action="store_true", help="fail a test that lacks its extra")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--all-extras") and "extra" in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"It may not skip here: {report.longrepr[2]}"
+    return report
+
+
 def pytest_collection_modifyitems(items):
     if os.environ.get("CI") != "true":
         for item in items:

@@ -72,8 +72,8 @@ def test_a_segmenter_gives_the_cpu_s_result(name):
 @pytest.mark.parametrize("name", GENERATORS)
 def test_a_generator_gives_the_cpu_s_showers(name):
     model = small_generator(name)
-    expected = model.generate([5.0] * 20)["cell"].ptr.diff()
-    found = model.cuda().generate([5.0] * 20)["cell"].ptr.diff()
+    expected = model.generate([5.0] * 20, seed=0)["cell"].ptr.diff()
+    found = model.cuda().generate([5.0] * 20, seed=0)["cell"].ptr.diff()
     assert (expected - found).abs().median() <= 1
 
 

@@ -35,7 +35,7 @@ def test_a_generator_comes_back_whole(name, tmp_path):
     pyg_hep.save_model(model := small_generator(name), tmp_path / "m.safetensors")
     loaded = pyg_hep.load_model(tmp_path / "m.safetensors")
     assert (loaded.config, loaded.grid) == (model.config, model.grid)
-    assert_close(loaded.generate([5, 50]).to_dict(), model.generate([5, 50]).to_dict())
+    assert_close(*(own.generate([5, 50], seed=0).to_dict() for own in (loaded, model)))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The `pyg-hep` command."""
 
+import os
 import signal
 import sys
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from pyg_hep.cli.parser import build_parser
 from pyg_hep.errors import InputError
+from pyg_hep.signals import QUEUE_SIGNALS
 
 __all__ = ["main", "run_reporting_errors"]
 
@@ -15,13 +17,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = build_parser().parse_args(arguments)
     if arguments is None:
-        # A batch queue's SIGTERM must unwind the stack, or scratch files would stay behind.
-        signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-    if getattr(options, "threads", None):
-        import torch
-
-        torch.set_num_threads(options.threads)
+        # A batch queue's signals must unwind the stack, or scratch files would stay behind.
+        for number in QUEUE_SIGNALS:
+            signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+    if options.threads:
+        _limit_threads(options.threads)
     return run_reporting_errors(lambda: options.run(options))
+
+
+def _limit_threads(threads: int) -> None:
+    """Libraries read these variables when they are imported, which not every command does."""
+    for name in "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS":
+        os.environ[name] = str(threads)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)
 
 
 def run_reporting_errors(job: Callable[[], object]) -> int:

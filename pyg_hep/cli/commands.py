@@ -66,14 +66,14 @@ def sweep(options: Namespace) -> None:
 
 def convert(options: Namespace) -> None:
     """Write events in a layout that other tools read."""
-    settings = {"allow_loss": options.allow_loss, "progress": not options.quiet}
+    settings = _given(options, "allow_loss", "overwrite") | {"progress": not options.quiet}
     counts = pyg_hep.convert(_open(options.files, options), options.out, options.to, **settings)
     print(f"{format_fields(counts)}\nwrote {options.out}")
 
 
 def predict(options: Namespace) -> None:
     """Give each hit a class and a prong, and each event a vertex, a class and an energy."""
-    settings = _given(options, "model", "batch_size", "job", "device")
+    settings = _given(options, "model", "batch_size", "job", "device", "overwrite")
     pyg_hep.predict(
         _open(options.files, options), options.out, **settings, progress=not options.quiet
     )
@@ -88,7 +88,9 @@ def generate(options: Namespace) -> None:
         raise InputError("--momentum needs --events, and --like takes no --events or --theta")
     names = "model", "momentum", "theta", "phi", "events", "seed", "steps", "job", "device"
     like = options.like and _open(options.like, options)
-    pyg_hep.generate(options.out, like=like, **_given(options, *names), progress=not options.quiet)
+    pyg_hep.generate(
+        options.out, like=like, **_given(options, *names, "overwrite"), progress=not options.quiet
+    )
     print(f"wrote {options.out}")
 
 
@@ -96,7 +98,7 @@ def simulate(options: Namespace) -> None:
     """Make training data with Geant4."""
     neutrinos = "energy", "cosmic_rays", "pile_up"
     showers = "particle", "momentum", "theta", "cells", "pitch", "threshold"
-    settings = _given(options, "seed", "jobs", *neutrinos, *showers) | {
+    settings = _given(options, "seed", "jobs", "overwrite", *neutrinos, *showers) | {
         "progress": not options.quiet
     }
     pyg_hep.simulate(options.detector, options.events, options.out, **settings)
@@ -106,7 +108,11 @@ def simulate(options: Namespace) -> None:
 def evaluate(options: Namespace) -> None:
     """Score predictions against truth, or generated showers against Geant4's."""
     scores = pyg_hep.evaluate(
-        _open(options.truth, options), options.result, options.out, progress=not options.quiet
+        _open(options.truth, options),
+        options.result,
+        options.out,
+        overwrite=options.overwrite,
+        progress=not options.quiet,
     )
     print((format_shower_scores if "generators" in scores else format_scores)(scores))
     if options.out is not None:
@@ -115,7 +121,9 @@ def evaluate(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     """Write a segmenter or a point-cloud generator as one ONNX file. It may take minutes."""
-    pyg_hep.export_onnx(options.out, **_given(options, "model", "steps", "whole_events"))
+    pyg_hep.export_onnx(
+        options.out, **_given(options, "model", "steps", "whole_events", "overwrite")
+    )
     print(f"wrote {options.out}")
 
 

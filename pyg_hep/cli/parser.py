@@ -30,9 +30,12 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         if run not in (commands.show, commands.export):
             sub.add_argument("--quiet", action="store_true", help="show no progress bar")
+        threads = "CPU threads a process (default: all cores)"
+        sub.add_argument("--threads", type=_positive(int), metavar="N", help=threads)
+        if run not in (commands.info, commands.show, commands.train, commands.sweep):
+            overwrite = "replace a file that is not an earlier output of this command"
+            sub.add_argument("--overwrite", action="store_true", help=overwrite)
         if run in (commands.train, commands.sweep, commands.predict, commands.generate):
-            threads = "CPU threads a process (default: all cores)"
-            sub.add_argument("--threads", type=_positive(int), metavar="N", help=threads)
             sub.add_argument(
                 "--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)"
             )
@@ -135,7 +138,12 @@ def _generate_arguments(parser: argparse.ArgumentParser) -> None:
     add("--events", type=_positive(int), metavar="N", help="how many showers have --momentum")
     add("--out", required=True, metavar="GEN.h5", help="the file to write")
     add("--model", help=f"{_MODEL} (default: epic-showers)")
-    add("--seed", type=int, metavar="N", help="the same seed gives the same showers (default: 0)")
+    add(
+        "--seed",
+        type=int,
+        metavar="N",
+        help="the same seed gives the same showers (default: fresh)",
+    )
     add(
         "--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)"
     )
@@ -148,7 +156,9 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     add("detector", choices=("nova", "argon", "calorimeter"))
     add("--events", type=_positive(int), required=True, metavar="N", help="how many")
     add("--out", required=True, metavar="FILE", help="the HDF5 file to write")
-    add("--seed", type=int, metavar="N", help="other seeds give other events (default: 0)")
+    add(
+        "--seed", type=int, metavar="N", help="the same seed gives the same events (default: fresh)"
+    )
     add("--jobs", type=_positive(int), metavar="N", help="processes (default: one a core)")
     add = parser.add_argument_group("nova and argon").add_argument
     add("--energy", **span, help="of the neutrino, in GeV (default: like the detector's beam)")

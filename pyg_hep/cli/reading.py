@@ -10,7 +10,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "collections": _NAMES | {"help": "EDM4hep: the calorimeter hits to read"},
     "binning": {"metavar": "XML", "help": "CaloChallenge: the file of its voxels"},
     "pid": {"type": int, "help": "the binning's particle, if the XML file has several"},
-    "threshold": {"type": float, "metavar": "GEV", "help": "of a voxel (default: 1e-6)"},
+    "threshold": {"type": float, "metavar": "GEV", "help": "of a voxel (default: the challenge's)"},
     "grid": {"help": "boxes to sum cell lists in: a YAML file, '{shape: ...}' or epic"},
     "axis": {"help": "that showers run along: x, y, z, or as --axis=-z (default: z)"},
     "crop": {"action": "store_const", "const": True, "help": "drop cells outside the grid"},
@@ -18,6 +18,9 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "classes": _NAMES | {"help": "for the labels 0, 1, ..., or each as NAME=LABEL,LABEL"},
     "views": _NAMES | {"help": "for the views 0, 1, ..."},
     "features": _NAMES | {"help": "further numbers to read for each hit (default: rms)"},
+    "scale": _NAMES | {"metavar": "NAME=FACTOR", "help": "convert units, as in value=0.5"},
+    "pos_scale": {"type": float, "nargs": 2, "metavar": "FACTOR", "help": "the same for each axis"},
+    "swap_axes": {"action": argparse.BooleanOptionalAction, "help": "the shared axis is second"},
     "shape": {"type": int, "nargs": 3, "metavar": "N", "help": "zlib images: views, wires, ticks"},
 }
 
@@ -26,7 +29,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a group with one argument for each of `ReadOptions`."""
     group = parser.add_argument_group("reading, for the files that need it")
     for name, settings in _ARGUMENTS.items():
-        group.add_argument(f"--{name}", **settings)
+        group.add_argument(f"--{name.replace('_', '-')}", **settings)
 
 
 def reading_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -35,9 +38,9 @@ def reading_options(options: argparse.Namespace) -> dict[str, Any]:
     if any("=" in text for text in given.get("classes", ())):
         pairs = (text.partition("=") for text in given["classes"])
         given["classes"] = {name: (labels or name).split(",") for name, _, labels in pairs}
-    for name in {"collections", "classes", "views", "features", "columns"} & given.keys():
+    for name in {"collections", "classes", "views", "features", "columns", "scale"} & given.keys():
         if isinstance(given[name], list):
             given[name] = [part for text in given[name] for part in text.split(",") if part]
-    if "columns" in given:
-        given["columns"] = dict(text.partition("=")[::2] for text in given["columns"])
+    for name in {"columns", "scale"} & given.keys():
+        given[name] = dict(text.partition("=")[::2] for text in given[name])
     return given

@@ -5,7 +5,8 @@ from typing import Any
 
 __all__ = ["format_fields", "format_scores", "format_shower_scores"]
 
-_LABELS = {"ovr_auc": "OVR AUC", "auc": "AUC"}
+_LABELS = {"ovr_auc": "OVR AUC", "auc": "AUC", "adjusted_rand_index": "adjusted Rand index"}
+_LABELS |= {name: f"paper's {name}" for name in ("efficiency", "purity")}
 
 
 def format_fields(fields: Mapping[str, Any]) -> str:

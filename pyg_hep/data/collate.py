@@ -12,7 +12,14 @@ from torch_geometric.data import Batch, HeteroData
 from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns
 
-__all__ = ["in_file_order", "to_batch", "to_event", "with_event_attributes", "with_hit_attributes"]
+__all__ = [
+    "in_file_order",
+    "to_batch",
+    "to_columns",
+    "to_event",
+    "with_event_attributes",
+    "with_hit_attributes",
+]
 
 
 def to_event(columns: HitColumns, views: Sequence[str]) -> HeteroData:
@@ -37,6 +44,19 @@ def to_batch(columns: HitColumns, views: Sequence[str]) -> Batch:
         batch._inc_dict[view] = dict.fromkeys(store.keys(), no_shift)
         store.batch, store.ptr = torch.from_numpy(event), ptr
     return batch
+
+
+def to_columns(batch: Batch, before: HitColumns, views: Sequence[str]) -> HitColumns:
+    """The reverse of `to_batch`, for a batch that was made of `before` and then transformed."""
+
+    def joined(name: str) -> NDArray:
+        return np.concatenate([batch[view][name].numpy(force=True) for view in views])
+
+    event = joined("batch")
+    order = np.argsort(event, kind="stable")
+    hits = {name: joined(name)[order] for name in before.hits if name in batch[views[0]]}
+    hits["view"] = np.repeat(np.arange(len(views)), [len(batch[v].pos) for v in views])[order]
+    return HitColumns(np.bincount(event, minlength=len(before.sizes)), before.events, hits)
 
 
 def in_file_order(

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch_geometric.data import Batch, Dataset, HeteroData
 
-from pyg_hep.data.collate import to_batch, to_event
+from pyg_hep.data.collate import to_batch, to_columns, to_event
 from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.opening import Source, open_files
@@ -51,6 +52,18 @@ class EventDataset(EventFiles, Dataset):
         if self.transform is None:
             return batch
         return Batch.from_data_list([self.transform(event) for event in batch.to_data_list()])
+
+    def as_seen(self, columns: HitColumns) -> HitColumns:
+        """These events after the transform, which is how a network sees them."""
+        if self.transform is None or not len(columns.sizes):
+            return columns
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return to_columns(self.collate(columns), columns, self.views)
+
+    def sample(self, most_events: int, most_hits: int) -> HitColumns:
+        """Events that are spread evenly over the files, after the transform."""
+        return self.as_seen(super().sample(most_events, most_hits))
 
     def batch(self, events: ArrayLike) -> Batch:
         """The given events as one `Batch`, sliced from the columns at once."""

@@ -76,7 +76,10 @@ class OneShower(nn.Module):
         if not isinstance(model.grid, Grid):
             raise InputError(f"only a grid of boxes is exported, but this has {model.grid}")
         self.model, self.design = model, (model.config, model.steps(steps), model.design.most_cells)
-        self.guard = Guard("expected a momentum, theta and phi within the training range")
+        self.guard = Guard(
+            "expected a momentum, theta and phi within the training range, "
+            "uniform numbers from 0 to 1, and finite normal ones"
+        )
         self.phi_reach, self.pairs = model.particles.phi_reach(), model.config.cell_by_cell is None
         self.particle = model.particles.quantiles[:, :1].clone()
         self.numbers = {kind: row for kind, row in self._numbers().items() if row.numel()}
@@ -97,8 +100,11 @@ class OneShower(nn.Module):
         turn = ((phi - known.quantiles[2]).deg2rad().cos().max()).clamp(max=1).acos().rad2deg()
         allowed = known.covers("momentum", momentum) & known.covers("theta", theta)
         allowed = allowed & (turn <= self.phi_reach) & (phi * 0 == 0)
-        columns = self.guard(torch.stack([momentum, theta, phi]), allowed)
         tables = {kind: row[None] for kind, row in zip(self.numbers, inputs[3:], strict=True)}
+        for kind, row in tables.items():
+            inside = row.clamp(0, 1) if kind == "uniform" else row
+            allowed = allowed & ((row - inside).abs().sum() == 0)  # false for NaN and infinity too
+        columns = self.guard(torch.stack([momentum, theta, phi]), allowed)
         if self.pairs:
             columns = torch.cat([columns, self.particle], dim=1)
             tables = {kind: torch.cat([row, self.numbers[kind]]) for kind, row in tables.items()}

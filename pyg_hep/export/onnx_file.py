@@ -19,6 +19,7 @@ __all__ = ["to_onnx"]
 
 FORMAT_VERSION = 1
 OPSET = 20
+IR_VERSION = 9  # the newest that ONNX Runtime 1.17 reads
 
 
 def to_onnx(model: Model, path: Path, steps: int | None = None, whole_events: bool = False) -> None:
@@ -49,6 +50,7 @@ def to_onnx(model: Model, path: Path, steps: int | None = None, whole_events: bo
             node.name = wrapper.guard.message
     _drop_unused_constants(program.model)
     program.model.metadata_props.update(wrapper.metadata, format_version=str(FORMAT_VERSION))
+    program.model.ir_version = IR_VERSION
     program.save(path, external_data=False)
 
 

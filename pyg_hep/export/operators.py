@@ -17,19 +17,6 @@ def _integers(*values: int) -> Any:
     return op.Constant(value_ints=list(values))
 
 
-def _stable_sort(
-    rows: Any, stable: bool | None = None, dim: int = -1, descending: bool = False
-) -> Any:
-    """ONNX defines that TopK puts the lower index first in a tie."""
-    size = op.Gather(op.Shape(rows), _integers(dim))
-    return op.TopK(rows, size, axis=dim, largest=descending, sorted=True)
-
-
-def _take(table: Any, index: Any) -> Any:
-    """Only `ops.look_up` takes, and its tables have one axis."""
-    return op.Gather(table, index)
-
-
 def _attention(query: Any, key: Any, value: Any, mask: Any = None) -> Any:
     """Every row of our masks allows something, which spares the exporter's slow guard for NaN."""
     scale = op.CastLike(op.Constant(value_float=query.shape[-1] ** -0.5), query)
@@ -58,6 +45,4 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.bucketize.Tensor: _bucketize,
     torch.ops.aten.isin.Tensor_Tensor: _is_in,
     torch.ops.aten.scaled_dot_product_attention.default: _attention,
-    torch.ops.aten.sort.stable: _stable_sort,
-    torch.ops.aten.take.default: _take,
 }

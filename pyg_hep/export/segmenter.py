@@ -34,7 +34,9 @@ class OneEvent(nn.Module):
         self.model, self.whole_events = model, whole_events
         self.columns = 1 + len(model.features)
         self.outputs = ["class_probability", "prong"]
-        self.guard = Guard(f"expected finite numbers, and at most {MAX_HITS} hits")
+        self.in_pixels = bool(model.normalization.whole_positions)
+        message = f"expected finite numbers, and at most {MAX_HITS} hits"
+        self.guard = Guard(message + ", at whole positions" * self.in_pixels)
         self.inputs = [f"{view}_{name}" for view in model.views for name in ("pos", "x")]
         names = {"views": model.views, "classes": model.classes, "features": model.features}
         if whole_events:
@@ -59,6 +61,9 @@ class OneEvent(nn.Module):
             groups += [torch.full((pos.size(0),), 2 * number), torch.full((2,), 2 * number + 1)]
         pos, value, group = map(torch.cat, (positions, values, groups))
         allowed = all_finite(torch.cat([pos, value], dim=1)) & ((1 - group % 2).sum() <= MAX_HITS)
+        if self.in_pixels:
+            given = torch.cat(tensors[::2])
+            allowed = allowed & ((given - given.round()).abs().sum() == 0)
         hits = Points(self.guard(pos, allowed), group, self.model.views, 2)
         found = self.model.segment_points(value, hits, self.whole_events)
         real = (hits.event == 0).nonzero().squeeze(1)

@@ -35,6 +35,8 @@ def open_arrays(source: Any, options: ReadOptions) -> Reader:
 
 
 class _Memory(InputFile):
+    is_on_disk = False
+
     def _require_unchanged(self) -> None:
         pass
 

@@ -18,6 +18,8 @@ __all__ = ["CaloChallengeFile", "CaloChallengeWriter", "read_binning"]
 
 _ENERGIES, _MEV = "incident_energies", np.float32(1000)
 _MAX_XML_BYTES, _MAX_VOXELS = 1 << 22, 1 << 24
+# In GeV, by the voxels of dataset 1's photons and pions, and of datasets 2 and 3.
+_OFFICIAL_CUTS = {368: 1e-3, 533: 1e-3, 6480: 15.15e-6, 40500: 15.15e-6}
 
 
 class CaloChallengeFile(ShowerFile):
@@ -98,8 +100,8 @@ def _cylinder(element: ElementTree.Element, options: ReadOptions, path: Path) ->
     ]
     for layer in layers:
         layer["sectors"] = layer["sectors"] if len(layer["r_edges"] or ()) > 1 else "1"
-    threshold = {} if options.threshold is None else {"threshold": options.threshold}
-    grid = Cylinder.read({"layers": layers, **threshold}, path)
+    grid = Cylinder.read({"layers": layers}, path)
     if grid.size > _MAX_VOXELS:
         raise InputError(f"{path}: has {grid}, but the limit is {_MAX_VOXELS:,} voxels")
-    return grid
+    threshold = options.threshold or _OFFICIAL_CUTS.get(grid.voxel_count, grid.threshold)
+    return grid.model_copy(update={"threshold": threshold})

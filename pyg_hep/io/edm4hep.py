@@ -132,7 +132,7 @@ class Edm4hepFile(Reader):
 
 
 def _open_tree(file: InputFile) -> Any:
-    require_extra("root", f"{file.path}: reading ROOT files", "uproot")
+    require_extra("edm4hep", f"{file.path}: reading ROOT files", "uproot")
     import uproot
 
     # The default source starts threads, which a DataLoader's fork would lose.

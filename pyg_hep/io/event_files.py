@@ -20,8 +20,13 @@ __all__ = ["EventFiles"]
 # Reading across a gap of this many hits is cheaper than starting another read.
 _GAP_HITS = 2_000
 _BLOCK_HITS, _BLOCK_EVENTS = 1 << 18, 1 << 12
-_MAX_OPEN_FILES = 16
-_MEANINGS = {"y": "true classes", "prong": "true prongs", "momentum": "each particle's momentum"}
+_MAX_OPEN_FILES, _SAMPLE_RUNS = 16, 12
+_MEANINGS = {
+    "y": "true classes",
+    "prong": "true prongs",
+    "momentum": "each particle's momentum",
+    "theta": "its angle",
+}
 
 
 class EventFiles:
@@ -37,6 +42,12 @@ class EventFiles:
                 raise reader.file.error(
                     f"has {_contents(reader)}, but {first.file.path} has {_contents(first)}"
                 )
+        # One file may lack a rare class. A word that all lack, while labels are lost, is a slip.
+        unmatched = frozenset.intersection(*(reader.unmatched_classes for reader in readers))
+        if unmatched and any(reader.drops_labels for reader in readers):
+            raise first.file.error(
+                f"classes: no label is {min(unmatched)}; `info` without --classes lists the labels"
+            )
         self.format = ", ".join(dict.fromkeys(reader.format for reader in readers))
         self.geometry, self.views, self.options = first.geometry, first.views, first.options
         self.classes = tuple(dict.fromkeys(name for reader in readers for name in reader.classes))
@@ -95,6 +106,14 @@ class EventFiles:
         runs = cut_into_runs(self.sizes, _BLOCK_HITS, min(most_events, _BLOCK_EVENTS))
         return map(self.columns, runs)
 
+    def sample(self, most_events: int, most_hits: int) -> HitColumns:
+        """Events that are spread evenly over the files."""
+        fitting = int(most_hits * len(self) / max(self.sizes.sum(), 1)) + 1
+        count = min(len(self), most_events, fitting)
+        # In runs, since a compressed file is slow to read in many places.
+        runs = np.array_split(np.arange(len(self)), max(min(count, _SAMPLE_RUNS), 1))
+        return self.columns(np.concatenate([run[: -(-count // len(runs))] for run in runs]))
+
     def close(self) -> None:
         """Release the files until they are next read."""
         for reader in self.readers:
@@ -128,14 +147,14 @@ class EventFiles:
         """The size of the views. Refuses showers and, if asked, files that lack truth."""
         if not isinstance(self.geometry, PixelMap):
             raise InputError(f"{self.name}: holds showers, but {purpose} needs multi-view events")
-        self._require_fields(purpose, *("y", "prong") * truth)
+        self.require_fields(purpose, *("y", "prong") * truth)
         return self.geometry
 
     def require_showers(self, purpose: str, particles: bool = True) -> Calorimeter | FreeCells:
         """The calorimeter. Refuses multi-view events and, if asked, showers with no particle."""
         if isinstance(self.geometry, PixelMap):
             raise InputError(f"{self.name}: holds multi-view events, but {purpose} needs showers")
-        self._require_fields(purpose, *["momentum"] * particles)
+        self.require_fields(purpose, *["momentum", "theta"] * particles)
         return self.geometry
 
     def require_grid(self, purpose: str, particles: bool = True) -> Calorimeter:
@@ -153,7 +172,8 @@ class EventFiles:
             cell = grid.locate(columns.hits["pos"])
         return grid.read_out(columns.event, cell, columns.hits["x"][:, 0])
 
-    def _require_fields(self, purpose: str, *names: str) -> None:
+    def require_fields(self, purpose: str, *names: str) -> None:
+        """Refuse files that lack any of these optional attributes."""
         if missing := [_MEANINGS[name] for name in names if name not in self.optional]:
             raise InputError(f"{self.name}: {purpose} needs {' and '.join(missing)}, but has none")
 

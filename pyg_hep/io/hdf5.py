@@ -1,22 +1,22 @@
-"""HDF5 reading that survives forks and pickling and names the file in errors, and appending."""
+"""HDF5 reading that survives forks and pickling and names the file in errors."""
 
+import errno
 import math
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.errors import InputError
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.numbers import as_floats, as_integers
 
-__all__ = ["HDF5File", "HDF5Writer", "extend"]
+__all__ = ["HDF5File"]
 
-_GZIP_LEVEL, _ATTRIBUTE_BYTES = 1, 60_000
-_CHUNK_CACHE_BYTES, _CHUNK_NUMBERS = 8 << 20, 1 << 15
+_CHUNK_CACHE_BYTES = 8 << 20
 # Gzip shrinks even zeros only a thousand times.
 _SMALL_BYTES, _MOST_COMPRESSION = 1 << 26, 20_000
 # What h5py raises for damage, depending on where the library meets it.
@@ -48,7 +48,7 @@ class HDF5File(InputFile):
         if (stored := self.attribute(name)) is None:
             return None
         return tuple(
-            text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+            text.decode(errors="backslashreplace") if isinstance(text, bytes) else str(text)
             for text in np.ravel(stored)
         )
 
@@ -150,9 +150,14 @@ class HDF5File(InputFile):
             try:
                 return open_file()
             except OSError as error:
+                if error.errno == errno.EAGAIN or "already open for write" in str(error):
+                    cause = "another program is still writing it; wait until it has closed the file"
+                    raise self.error(cause) from None
                 if "lock" not in str(error):
                     raise
                 return open_file(locking=False)
+        except InputError:
+            raise
         except _DAMAGE as error:
             if isinstance(error, PermissionError):
                 raise self.error("permission denied") from None
@@ -167,59 +172,3 @@ def _is_hollow(dataset: h5py.Dataset) -> bool:
     if claimed <= _SMALL_BYTES or dataset.is_virtual:
         return False
     return claimed > _MOST_COMPRESSION * dataset.id.get_storage_size()
-
-
-class HDF5Writer:
-    """A new file of compressed datasets that grow as rows are added."""
-
-    def __init__(self, path: Path, format_version: int, **attributes: Any) -> None:
-        self._file = h5py.File(path, "w", locking=False)
-        self.set_attributes(format_version=format_version, **attributes)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
-
-    def extend(self, name: str, rows: NDArray) -> None:
-        """Add rows to a dataset."""
-        extend(self._file, name, rows)
-
-    def set_attributes(self, **attributes: Any) -> None:
-        """Text gets a fixed length, since HDF5 can hang on a damaged heap of other strings."""
-        for name, value in attributes.items():
-            stored = np.asarray(value)
-            if (
-                stored.dtype.kind == "U"
-                and (text := np.char.encode(stored)).nbytes < _ATTRIBUTE_BYTES
-            ):
-                value = text
-            self._file.attrs[name] = value
-
-    def replace(self, name: str, values: NDArray) -> None:
-        """Set a small dataset, whose shape never changes."""
-        self._file.require_dataset(name, values.shape, values.dtype)[...] = values
-
-    def extend_identifiers(self, columns: dict[str, NDArray]) -> None:
-        """Add to datasets with a row an event, which the attribute `identifiers` lists."""
-        if columns and "identifiers" not in self._file.attrs:
-            self.set_attributes(identifiers=list(columns))
-        for name, rows in columns.items():
-            self.extend(name, rows)
-
-
-def extend(group: h5py.Group, name: str, rows: NDArray) -> None:
-    """Add rows to a compressed dataset. If they are wider than earlier ones, those get zeros."""
-    shape = rows.shape[1:]
-    if name not in group:
-        chunks = (
-            max(_CHUNK_NUMBERS // (int(np.prod(shape)) * max(rows.itemsize // 8, 1)), 1),
-            *shape,
-        )
-        growing = {"chunks": chunks, "maxshape": (None,) * rows.ndim}
-        group.create_dataset(name, (0, *shape), rows.dtype, compression=_GZIP_LEVEL, **growing)
-    dataset = group[name]
-    start = len(dataset)
-    dataset.resize((start + len(rows), *map(max, dataset.shape[1:], shape)))
-    dataset[(slice(start, None), *map(slice, shape))] = rows

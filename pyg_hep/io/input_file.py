@@ -14,6 +14,8 @@ __all__ = ["InputFile"]
 class InputFile:
     """Holds what a library has opened, once in each process, until `close`."""
 
+    is_on_disk = True
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path, self.absolute = Path(path), Path(path).expanduser().absolute()
         self._held: dict[Any, Any] = {}

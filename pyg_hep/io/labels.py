@@ -52,8 +52,14 @@ class Labels:
         if wanted is None:
             return self
         if not isinstance(wanted, Mapping):
-            if not (any_word or all(n.casefold() in known or is_whole(n) for n in wanted)):
+            others = [n for n in wanted if n.casefold() not in known and not is_whole(n)]
+            if not any_word and len(others) == len(wanted):
                 return Labels.numbered(wanted)
+            if not any_word and others:
+                raise reader.file.error(
+                    f"classes: {others[0]} is none of {', '.join(self.classes)}, as the other "
+                    f"names are; leave it out, or give each class's labels as NAME=LABEL,LABEL"
+                )
             wanted = {name: (name,) for name in wanted}
         new = {label.casefold(): n for n, labels in enumerate(wanted.values()) for label in labels}
         for label in () if any_word else new:

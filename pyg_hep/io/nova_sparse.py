@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from pyg_hep.geometry import PixelMap
 from pyg_hep.io.event_runs import find_runs, row_blocks
-from pyg_hep.io.hdf5 import HDF5File, HDF5Writer
+from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.hdf5_writer import HDF5Writer
 from pyg_hep.io.hits import HitColumns, unknown_event_truth
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.labels import NOVA_CODES, Labels, view_names
@@ -171,5 +172,5 @@ class NovaSparseWriter(HDF5Writer):
         self._extend_event_truth(columns.events)
         self._events += len(columns.sizes)
         if self._map != NOVA_SHAPE:
-            self.replace(_SHAPE, np.array([self._events, *self._map]))
+            self.fill(_SHAPE, 4, 0, np.array([self._events, *self._map]))
         self.extend_identifiers({n: columns.events[n] for n in IDENTIFIERS if n in columns.events})

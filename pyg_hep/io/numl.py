@@ -35,6 +35,9 @@ _NUGRAPH_LABELS = Labels.named(WIRE_CLASSES)
 _CODES = {0: 0, 13: 1, 11: 2, 2212: 3, 22: 4, 211: 5, 321: 6}
 _SPECIES = Labels((*NOVA_CLASSES, "kaon", "other"), {str(k): n for k, n in _CODES.items()}, 7)
 _CC_CLASSES = {12: EVENT_CLASSES.index("cc_nue"), 14: EVENT_CLASSES.index("cc_numu")}
+_CHAMBERS = "tpc", "cryo", "cryostat"
+_LOCAL = ("local_plane", "local_time", "local_wire"), ("plane", "time", "wire")
+_GLOBAL = ("global_plane", "global_time", "global_wire"), ("view", "drift", "proj")
 _WIRES, _TIME = "nu_vtx_wire_pos", "nu_vtx_wire_time"
 
 
@@ -63,7 +66,9 @@ class NumlFile(Reader):
         self._labels = (_SPECIES if self._by_species else _NUGRAPH_LABELS).chosen(self)
         self.views = view_names(len(options.views or WIRE_VIEWS), self)
         self.classes = self._labels.classes
-        columns = "local_plane", "local_wire", "local_time", "integral", *["hit_id"] * truth
+        self._chambers = [name for name in _CHAMBERS if self._varies(name)]
+        self._places = self._choose_places()
+        columns = *self._places, "integral", *self._chambers, *["hit_id"] * truth
         keys, ptr = self._runs(_HITS, "hits", MAX_EVENT_HITS, *columns)
         sizes, self._truth = np.diff(ptr), {}
         if "event_id" in file.names(_EVENTS):
@@ -91,21 +96,52 @@ class NumlFile(Reader):
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """`pos` is (time, wire), since the views share the time."""
         rows = int(self.ptr[first]), int(self.ptr[last])
-        view = self.file.integers(f"{_HITS}/local_plane", *rows).ravel()
-        cause = f"the local_plane {{}}, but {len(self.views)} views; name them all with --views"
+        view = self.file.integers(f"{_HITS}/{self._places[0]}", *rows).ravel()
+        cause = (
+            f"the {self._places[0]} {{}}, but {len(self.views)} views; name them all with --views"
+        )
         self.refuse((view < 0) | (view >= len(self.views)), first, cause, view)
         time, wire, value, *features = (
-            self.file.floats(f"{_HITS}/{name}", *rows).ravel()
-            for name in ("local_time", "local_wire", "integral", *self.features)
+            self.file.read(f"{_HITS}/{name}", *rows).ravel()
+            for name in (*self._places[1:], "integral", *self.features)
         )
+        event = np.repeat(np.arange(last - first), np.diff(self.ptr[first : last + 1]))
+        for name in self._chambers if self._places in _LOCAL else ():
+            chamber = self.file.integers(f"{_HITS}/{name}", *rows).ravel()
+            self.refuse(
+                (np.diff(chamber, prepend=0) != 0) & (np.diff(event, prepend=-1) == 0),
+                first,
+                f"hits of more than one {name}, whose local wires and times would land on each "
+                f"other; add global_plane, global_wire and global_time, or view, proj and drift",
+            )
         hits = {"view": view.astype(np.int8), "pos": np.column_stack([time, wire]), "x": value}
         hits |= dict(zip(self.features, features, strict=True))
         if _DEPOSITS in self._truth:
-            event = np.repeat(np.arange(last - first), np.diff(self.ptr[first : last + 1]))
             hit_id = self.file.integers(f"{_HITS}/hit_id", *rows).ravel()
             hits |= self._truth_of(event, hit_id, first, last)
         events = dict(zip(("run", "subrun", "evt"), self._keys[first:last].T.copy(), strict=True))
         return events | (self._event_truth(first, last) if _EVENTS in self._truth else {}), hits
+
+    def _varies(self, name: str) -> bool:
+        """Whether `hit_table` has this column, with more than one value."""
+        if not self.has_feature(name):
+            return False
+        path = f"{_HITS}/{name}"
+        blocks = (
+            self.file.read(path, *block) for block in row_blocks(self.file.column_length(path))
+        )
+        first = self.file.read(path, 0, 1)
+        return any((block != first).any() for block in blocks)
+
+    def _choose_places(self) -> tuple[str, ...]:
+        """The columns of view, time and wire. Local ones are preferred if there is one chamber."""
+        choices = (*_GLOBAL, *_LOCAL) if self._chambers else (_LOCAL[0], *_GLOBAL, _LOCAL[1])
+        for columns in choices:
+            if all(map(self.has_feature, columns)):
+                return columns
+        listed = "; or ".join(", ".join(columns) for columns in (_LOCAL[0], *_GLOBAL))
+        missing = next(name for name in _LOCAL[0] if not self.has_feature(name))
+        raise self.file.error(f"has no {_HITS}/{missing}; expected its hits' places as {listed}")
 
     def _truth_of(self, event: NDArray, hit: NDArray, first: int, last: int) -> dict[str, NDArray]:
         track = self._largest_deposits(event, hit, first, last)
@@ -144,9 +180,9 @@ class NumlFile(Reader):
             truth["event_class"][event] = np.where(read("is_cc", "integers"), charged, neutral)[
                 rows
             ]
-        if {_WIRES, _TIME} <= set(names) and self.file.shape(f"{_EVENTS}/{_WIRES}")[1:] == (
-            len(self.views),
-        ):
+        # The stored vertex is in one chamber's wires and ticks.
+        has_vertex = self._places in _LOCAL and {_WIRES, _TIME} <= set(names)
+        if has_vertex and self.file.shape(f"{_EVENTS}/{_WIRES}")[1:] == (len(self.views),):
             truth["vertex"][event, :, 1] = read(_WIRES, "floats", len(self.views))[rows]
             truth["vertex"][event, :, 0] = read(_TIME, "floats")[rows, None]
             # That time may be on another clock than the hits'. The primaries' is on theirs.
@@ -229,9 +265,5 @@ def _finder(event: NDArray, number: NDArray) -> Callable[[NDArray, NDArray], NDA
 
 def _asks_for_species(options: ReadOptions) -> bool:
     """Whether the user's classes name a particle code, or a species that NuGraph lacks."""
-    wanted = options.classes or ()
-    labels = (
-        [label for own in wanted.values() for label in own] if isinstance(wanted, dict) else wanted
-    )
     species = set(_SPECIES.classes) - set(WIRE_CLASSES)
-    return any(is_whole(label) or label.casefold() in species for label in labels)
+    return any(is_whole(label) or label.casefold() in species for label in options.class_labels())

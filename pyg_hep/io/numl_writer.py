@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_hep.io.hdf5 import HDF5Writer
+from pyg_hep.io.hdf5_writer import HDF5Writer
 
 __all__ = ["FORMAT_VERSION", "NumlWriter", "Tables"]
 

@@ -1,10 +1,11 @@
 """Turns what a user names into open files."""
 
+import copy
 import glob
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,13 +15,17 @@ from pyg_hep.io.arrays import column_names, open_arrays
 from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.options import ReadOptions
+from pyg_hep.io.origin import in_job_order
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.reader import Reader
 from pyg_hep.io.readers import on_grid, open_reader
+from pyg_hep.schema import NOVA_CLASSES
 
-__all__ = ["Source", "expand_paths", "open_files"]
+__all__ = ["Source", "expand_paths", "open_files", "with_options", "with_trained_classes"]
 
 Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventFiles
+Files = TypeVar("Files", bound=EventFiles)
+
 _USUAL_FEATURES = ("rms",)
 
 
@@ -34,7 +39,35 @@ def open_files(source: Source, **options: Any) -> EventFiles:
     if column_names(source) is not None or _are_maps(source):
         return EventFiles([_ready(open_arrays(source, chosen), False)])
     paths = expand_paths(source)  # type: ignore[arg-type]
-    return EventFiles([_ready(open_reader(path, chosen), len(paths) > 1) for path in paths])
+    readers = [_ready(open_reader(path, chosen), len(paths) > 1) for path in paths]
+    if len(readers) > 1:
+        readers = [readers[place] for place in in_job_order([own.file for own in readers])]
+    return EventFiles(readers)
+
+
+def with_options(files: Files, **options: Any) -> Files:
+    """The same events, read with further options. Arrays in memory stay as they are."""
+    if not options or not all(reader.file.is_on_disk for reader in files.readers):
+        return files
+    reopened = open_files(files.paths, **files.options.model_dump(exclude_none=True) | options)
+    changed = copy.copy(files)
+    for name in "readers", "options", "classes", "optional":
+        setattr(changed, name, getattr(reopened, name))
+    return changed
+
+
+def with_trained_classes(files: Files, classes: Sequence[str], labels: Any) -> Files:
+    """Events whose `y` indexes a model's classes, which the option `labels` made for training.
+
+    The user's own option comes first, and so do classes that a converted file stores.
+    """
+    stored = files.classes == tuple(classes) != NOVA_CLASSES
+    if labels is None or files.options.classes is not None or stored or "y" not in files.optional:
+        return files
+    try:
+        return with_options(files, classes=labels)
+    except InputError:  # these files have other labels, whose names may still be the model's
+        return files
 
 
 def expand_paths(source: PathLike | Sequence[PathLike]) -> list[Path]:

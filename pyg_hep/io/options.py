@@ -1,12 +1,13 @@
 """The choices that some files need before they can be read."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
 
 from pyg_hep.geometry import EPIC, Grid
+from pyg_hep.io.yaml_text import parse_yaml
 from pyg_hep.settings import Settings
 
 __all__ = ["ReadOptions"]
@@ -29,7 +30,8 @@ class ReadOptions(Settings):
         collections: EDM4hep: the collections of calorimeter hits to read.
         binning: CaloChallenge: the XML file of its voxels.
         pid: The particle code of the binning to use, if the XML file has several.
-        threshold: With `binning`: the least energy that counts, in GeV. The default is 1 keV.
+        threshold: With `binning`: the least energy that counts, in GeV. The default is the
+            challenge's own cut for its data sets, and otherwise 1 keV.
         grid: The boxes to sum cell lists into, or the grid of an ePIC file that stores none:
             a `Grid`, its values, a YAML or JSON file of them, or `epic`.
         axis: With `grid`, for cell lists: the axis that showers run along. It becomes z.
@@ -39,6 +41,10 @@ class ReadOptions(Settings):
         views: View names, in the order of the file's view numbers.
         features: The further numbers to read for each hit, by their names in the file. The default
             is `rms`, if the file has it.
+        scale: Multi-view events: a factor for `value`, or for a feature, by its name.
+        pos_scale: A factor for each axis of `pos`. A segmenter that was trained on whole pixels
+            rounds the result.
+        swap_axes: The file has the axis that the views share second. This comes before `pos_scale`.
         shape: Zlib streams: the views, wires and ticks of an event.
     """
 
@@ -53,7 +59,20 @@ class ReadOptions(Settings):
     classes: dict[Name, Names] | Names | None = None
     views: Names | None = None
     features: Names | None = None
+    scale: dict[str, PositiveFloat] | None = None
+    pos_scale: tuple[PositiveFloat, PositiveFloat] | None = None
+    swap_axes: bool | None = None
     shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+
+    def class_labels(self) -> Sequence[str]:
+        """Every label or name that `classes` asks a file for."""
+        if isinstance(self.classes, dict):
+            return [label for own in self.classes.values() for label in own]
+        return self.classes or ()
+
+    def of_units(self) -> dict[str, Any]:
+        """Those that convert units, if they are given."""
+        return self.model_dump(include={"scale", "pos_scale", "swap_axes"}, exclude_none=True)
 
     @field_validator("grid", mode="before")
     @classmethod
@@ -64,8 +83,8 @@ class ReadOptions(Settings):
             return EPIC
         try:
             inline = str(value).startswith("{")
-            return yaml.safe_load(str(value) if inline else Path(value).expanduser().read_bytes())
-        except (OSError, yaml.YAMLError) as error:
+            return parse_yaml(str(value) if inline else Path(value).expanduser().read_bytes())
+        except (OSError, ValueError) as error:
             cause = " ".join(str(error).split())
             raise ValueError(f"expected epic, {{shape: ...}} or a YAML file ({cause})") from None
 

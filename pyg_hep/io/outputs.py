@@ -1,5 +1,6 @@
 """Outputs appear whole or not at all, and never replace an input."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ __all__ = [
 
 PathLike = str | os.PathLike[str]
 SCRATCH_PREFIX = ".pyg-hep-"
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def real_path(path: PathLike) -> Path:
@@ -46,7 +48,7 @@ def atomic_files(
     """Give a scratch folder to write `names` in. They move into `folder` only on success."""
     targets = [Path(folder) / name for name in names]
     require_writable(targets, inputs)
-    with _scratch_near(targets[0]) as scratch:
+    with _room_needed(targets[0]), _scratch_near(targets[0]) as scratch:
         yield Path(scratch)
         for target in targets:  # or a machine's crash could leave an empty file under the name
             with Path(scratch, target.name).open("rb+") as file:
@@ -59,9 +61,24 @@ def atomic_files(
 @contextmanager
 def atomic_file(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
     """Give a scratch path to write. It moves to `path` only on success."""
+    if os.fspath(path).endswith(("/", os.sep, f"{os.sep}.")):
+        raise InputError(f"{path}: names a folder, but the output is a file; add the file's name")
     path = Path(path)
     with atomic_files(path.parent, [path.name], inputs) as scratch:
         yield scratch / path.name
+
+
+@contextmanager
+def _room_needed(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        cause = os.strerror(error.errno).lower()
+        raise InputError(
+            f"{path}: cannot be written ({cause}); make room, or write elsewhere"
+        ) from None
 
 
 def _scratch_near(path: PathLike) -> tempfile.TemporaryDirectory[str]:

@@ -1,28 +1,31 @@
 """Prediction files: a row for each hit, in the input's order, and tables of prongs and events."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat
 
 from pyg_hep.geometry import Detector
-from pyg_hep.io.hdf5 import HDF5File, extend
+from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.hdf5_writer import HDF5Writer
 from pyg_hep.io.hits import HitColumns, pointers
+from pyg_hep.io.options import ReadOptions
+from pyg_hep.io.origin import Origin, in_job_order
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.schema import EVENT_CLASSES, IDENTIFIERS, NONE
 from pyg_hep.settings import Settings
 
-__all__ = ["PredictionFile", "PredictionWriter", "Predictions", "Space", "write_predictions"]
+__all__ = ["PredictionFile", "PredictionWriter", "Predictions", "Space"]
 
 FORMAT_VERSION = 2  # version 1 has no events, and fewer fields for a prong
 PROBABILITY, PRONG = "class_probability", "prong"
-_EVENTS, _SPACE = "events", "space"
+_EVENTS, _PLACE, _SPACE, _READING = "events", "place_hash", "space", "reading"
+_OTHER_EVENT = "belong to another event, so this is for other data"
+_OTHER_HITS = "are for other hits, or hits in another order; predict on the file that is scored"
 
 
 class Space(Settings):
@@ -32,18 +35,39 @@ class Space(Settings):
     detector: Detector | None = None
 
 
-class PredictionWriter:
-    """Fills a file batch by batch. `write_predictions` makes one."""
+class PredictionWriter(HDF5Writer):
+    """Fills a file of `hits` rows batch by batch.
 
-    def __init__(self, file: h5py.File, hits: int) -> None:
-        self._row, self._file, self._hits = 0, file, hits
+    Args:
+        path: The new file.
+        hits: How many there will be.
+        sources: The files that `file_id` indexes.
+        space: The model's.
+        reading: The options under which the truth has the model's classes and units.
+        **names: Lists of names, such as the classes.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        hits: int,
+        sources: Sequence[Path],
+        space: Space,
+        reading: ReadOptions,
+        **names: Sequence[str],
+    ) -> None:
+        settings = {_SPACE: space, _READING: reading}
+        texts = {name: own.model_dump_json(exclude_defaults=True) for name, own in settings.items()}
+        super().__init__(path, FORMAT_VERSION, **texts)
+        self._file.attrs.update({name: list(own) for name, own in names.items()})  # read as str
+        self._row, self._hits = 0, hits
+        self.fill("files", len(sources), 0, np.array(list(map(bytes, sources)), dtype="S"))
 
     def append(self, columns: HitColumns, probability: NDArray, prong: NDArray) -> None:
         """Add the results for the hits of `columns`."""
         results = {PROBABILITY: probability.astype(np.float32, copy=False), PRONG: prong}
-        for name, rows in (results | _identifiers(columns, columns.event)).items():
-            dataset = self._file.require_dataset(name, (self._hits, *rows.shape[1:]), rows.dtype)
-            dataset[self._row : self._row + len(rows)] = rows
+        for name, rows in (results | _hit_marks(columns)).items():
+            self.fill(name, self._hits, self._row, rows)
         self._row += len(prong)
 
     def append_table(self, title: str, columns: HitColumns, table: Mapping[str, NDArray]) -> None:
@@ -54,7 +78,7 @@ class PredictionWriter:
         records = np.empty(len(table["event"]), layout)
         for name, rows in fields.items():
             records[name] = rows
-        extend(self._file, title, records)
+        self.extend(title, records)
 
 
 def _identifiers(columns: HitColumns, event: NDArray) -> dict[str, NDArray]:
@@ -62,17 +86,14 @@ def _identifiers(columns: HitColumns, event: NDArray) -> dict[str, NDArray]:
     return {name: columns.events[name][event] for name in names}
 
 
-@contextmanager
-def write_predictions(
-    path: Path, hits: int, sources: Sequence[Path], space: Space, **attributes: Sequence[str | int]
-) -> Iterator[PredictionWriter]:
-    """Create a file for `hits` rows. `file_id` will index `sources`."""
-    with h5py.File(path, "w", locking=False) as file:
-        file["files"] = np.array([bytes(source) for source in sources], dtype="S")
-        file.attrs.update({name: list(values) for name, values in attributes.items()})
-        file.attrs[_SPACE] = np.bytes_(space.model_dump_json().encode())
-        file.attrs["format_version"] = FORMAT_VERSION
-        yield PredictionWriter(file, hits)
+def _hit_marks(columns: HitColumns) -> dict[str, NDArray]:
+    """Each hit's identifiers, and a hash of its place, which shows if the hits are reordered."""
+    along, across = (columns.hits["pos"] + np.float32(0)).view(np.uint32).T  # 0, and never -0
+    key = columns.hits["view"].astype(np.uint32)
+    for word in along, across:
+        key = (key ^ word) * np.uint32(2654435761)
+        key ^= key >> 15
+    return _identifiers(columns, columns.event) | {_PLACE: key.astype(np.uint16)}
 
 
 class PredictionFile:
@@ -87,20 +108,15 @@ class PredictionFile:
         file.require_version(FORMAT_VERSION)
         if (classes := file.texts("classes")) is None:
             raise file.error(f"has no attribute classes to name the columns of {PROBABILITY}")
-        self.classes, self._identifiers = classes, {"event_id", *IDENTIFIERS} & set(names)
+        self.classes, self._identifiers = classes, {"event_id", _PLACE, *IDENTIFIERS} & set(names)
         self.hits = file.common_length([PRONG, *sorted(self._identifiers)])
         if (shape := file.shape(PROBABILITY)) != (self.hits, len(self.classes)):
             raise file.error(
                 f"has {self.hits} prongs and {len(self.classes)} classes, "
                 f"but {PROBABILITY} has the shape {shape}"
             )
-        job = np.ravel(file.attribute("job")).tolist()
-        self.job: tuple[int, ...] = tuple(job) if len(job) == 2 else (0, 1)
-        try:
-            space = json.loads((file.texts(_SPACE) or ["{}"])[0])
-        except ValueError:
-            raise file.error(f"its attribute {_SPACE} is damaged") from None
-        self.space = Space.read(space, file.path)
+        self.space = Space.read(self._json(_SPACE), file.path)
+        self.reading = ReadOptions.read(self._json(_READING), file.path)
         self.events = file.shape(_EVENTS, "records")[0] if _EVENTS in names else None
         file.close()
 
@@ -116,7 +132,7 @@ class PredictionFile:
             raise self.file.error(f"expected the event_classes {', '.join(EVENT_CLASSES)}")
         if "event_id" in fields:
             other = records["event_id"] != event
-            self._refuse(other, event, "belong to another event, so this is for other data")
+            self._refuse(other, event, _OTHER_EVENT)
         order = [classes.index(name) for name in EVENT_CLASSES]
         return records["vertex"], records[PROBABILITY][:, order], records["energy"]
 
@@ -124,14 +140,20 @@ class PredictionFile:
         """Probabilities and prongs from `row` on, for hits that have these identifiers."""
         event = identifiers["event_id"]
         rows = row, row + len(event)
-        for name in self._identifiers & identifiers.keys():
+        for name in (name for name in identifiers if name in self._identifiers):
             other = self.file.integers(name, *rows).reshape(-1) != identifiers[name]
-            self._refuse(other, event, "belong to another event, so this is for other data")
+            self._refuse(other, event, _OTHER_HITS if name == _PLACE else _OTHER_EVENT)
         probability = self.file.read(PROBABILITY, *rows).astype(np.float64)
         total = probability.sum(axis=1)
         invalid = ~np.isfinite(total) | (total <= 0) | (probability < 0).any(axis=1)
         self._refuse(invalid, event, "have NaN, infinite, negative or all-zero probabilities")
         return probability, np.maximum(self.file.integers(PRONG, *rows).reshape(-1), NONE)
+
+    def _json(self, name: str) -> Any:
+        try:
+            return json.loads((self.file.texts(name) or ["{}"])[0])
+        except ValueError:
+            raise self.file.error(f"its attribute {name} is damaged") from None
 
     def _refuse(self, bad: NDArray, event: NDArray, cause: str) -> None:
         if bad.any():
@@ -142,14 +164,15 @@ class Predictions:
     """One file, or those of all the jobs of an array, read in step with their hits."""
 
     def __init__(self, paths: Sequence[PathLike]) -> None:
-        self._parts = sorted(map(PredictionFile, paths), key=lambda part: part.job)
-        first = self._parts[0]
-        self.error, self.classes, jobs = first.file.error, first.classes, first.job[1]
-        if [part.job for part in self._parts] != [(job, jobs) for job in range(jobs)]:
-            found = ", ".join("{}/{}".format(*part.job) for part in self._parts)
+        parts = [PredictionFile(path) for path in paths]
+        order = in_job_order([part.file for part in parts], one_result=True)
+        self._parts = [parts[place] for place in order]
+        first, origin = self._parts[0], Origin.of(self._parts[0].file)
+        self.error, self.classes, self.reading = first.file.error, first.classes, first.reading
+        if len(parts) != origin.job[1]:
             raise self.error(
                 f"expected one prediction file, or one from each job of an array, "
-                f"but got the jobs {found}"
+                f"but got {len(parts)} files"
             )
         for part in self._parts:
             if part.classes != self.classes:
@@ -164,7 +187,7 @@ class Predictions:
 
     def read(self, row: int, columns: HitColumns) -> tuple[NDArray, NDArray]:
         """Probabilities and prongs for the hits of `columns`, starting at `row`."""
-        identifiers = _identifiers(columns, columns.event)
+        identifiers = _hit_marks(columns)
         found = [(np.empty((0, len(self.classes))), np.empty(0, np.int64))]
         for part, start, stop in zip(self._parts, self._ptr, self._ptr[1:], strict=False):
             own = slice(max(start - row, 0), max(stop - row, 0))

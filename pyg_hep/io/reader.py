@@ -13,7 +13,7 @@ from pyg_hep.errors import InputError
 from pyg_hep.geometry import Geometry, PixelMap
 from pyg_hep.io.hits import HitColumns, pointers
 from pyg_hep.io.input_file import InputFile
-from pyg_hep.io.numbers import as_floats, as_integers
+from pyg_hep.io.numbers import as_floats, as_integers, merged_by_rounding
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.schema import CELL, EVENT_CLASSES, MAX_EVENT_HITS, NONE
 
@@ -36,6 +36,10 @@ class Reader(ABC):
     geometry: Geometry = PixelMap()
     views: tuple[str, ...] = (CELL,)
     classes: tuple[str, ...] = ()
+    unmatched_classes: frozenset[str] = frozenset()
+    """Words of the user's classes that none of its labels spells."""
+    drops_labels = False
+    """Whether those classes leave any of its labels out."""
     features: tuple[str, ...] = ()
     """The further numbers that `read` gives for each hit."""
     are_voxels = False
@@ -104,6 +108,10 @@ class Reader(ABC):
             raise self.file.error("its columns differ in length, or it changed while it was read")
         events = {"event_id": self.event_ids[first:last], **events}
         hits = {"view": np.zeros(rows, np.int8), **hits}
+        if isinstance(self.geometry, PixelMap) and self.options.of_units():
+            events, hits = self._converted(events, hits)
+        cause = "positions too close for float32 at that distance from 0; subtract their offset"
+        self.refuse(merged_by_rounding(hits["pos"], sizes), first, cause)
         hits |= {"pos": as_floats(hits["pos"]), "x": as_floats(hits["x"]).reshape(-1, 1)}
         hits |= {n: as_integers(hits[n], n, self.file) for n in ("y", "prong") if n in hits}
         hits |= {name: as_floats(hits[name]).reshape(-1) for name in self.features}
@@ -123,6 +131,21 @@ class Reader(ABC):
             at = int(bad.argmax())
             event = int(np.searchsorted(self.ptr, self.ptr[first] + at, "right")) - 1
             raise self._fault(event, cause if values is None else cause.format(values[at]))
+
+    def _converted(
+        self, events: dict[str, NDArray], hits: dict[str, NDArray]
+    ) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """In the units that the options ask for."""
+        order, factors = -1 if self.options.swap_axes else 1, self.options.pos_scale or (1.0, 1.0)
+        hits = hits | {"pos": np.ascontiguousarray(hits["pos"][:, ::order] * factors)}
+        if "vertex" in events:
+            events = events | {"vertex": as_floats(events["vertex"][..., ::order] * factors)}
+        for name, factor in (self.options.scale or {}).items():
+            if name != "value" and not self.has_feature(name):
+                raise self.file.error(f"scale: {name} is neither value nor one of its features")
+            if (column := "x" if name == "value" else name) in hits:
+                hits[column] = hits[column] * np.float64(factor)
+        return events, hits
 
     def _fault(self, event: int, cause: str) -> InputError:
         noun = "event" if isinstance(self.geometry, PixelMap) else "shower"

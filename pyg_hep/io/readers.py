@@ -31,6 +31,14 @@ _BUILT_IN: tuple[type[Reader], ...] = (
     *(EpicCellsFile, EpicGeneratedFile, EpicImagesFile, CaloChallengeFile, Step2PointFile),
     *(Edm4hepFile, ParquetFile, CsvFile, ZlibMapsFile),
 )
+_PACKINGS = {
+    **dict.fromkeys((b"\xff\xfe", b"\xfe\xff"), "is UTF-16 text; save it as UTF-8"),
+    b"\x1f\x8b": "is compressed with gzip; unpack it with gunzip",
+    b"BZh": "is compressed with bzip2; unpack it with bunzip2",
+    b"\xfd7zXZ": "is compressed with xz; unpack it with unxz",
+    b"\x28\xb5\x2f\xfd": "is compressed with zstd; unpack it with unzstd",
+    b"PK\x03\x04": "is a zip archive, as .xlsx and .npz files are; unpack it, or save it as CSV",
+}
 _registered: list[type[Reader]] = []
 
 
@@ -59,6 +67,9 @@ def open_reader(path: PathLike, options: ReadOptions) -> Reader:
         names = file.names()
         found = f"it holds {', '.join(names[:6]) or 'nothing'}{', ...' if names[6:] else ''}"
     else:
+        for mark, cause in _PACKINGS.items():
+            if file.read_bytes(0, len(mark)) == mark:
+                raise file.error(cause)
         found = "it is not HDF5, ROOT, Parquet, or UTF-8 text with a header over rows of numbers"
     formats = ", ".join(reader.format for reader in _BUILT_IN)
     raise file.error(

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pyg_hep.geometry import Calorimeter, Cylinder, FreeCells, Geometry, Grid
-from pyg_hep.io.hdf5 import HDF5File, HDF5Writer
+from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.hdf5_writer import HDF5Writer
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.reader import Reader
@@ -81,10 +82,10 @@ class ShowerFile(Reader):
             )
 
     def open_table(self, particles: str | None, **lengths: int) -> None:
-        """Count the cells. The dataset `particles` starts with each momentum and theta."""
+        """Count the cells. The dataset `particles` starts with each momentum, and any theta."""
         file, shape, names = self.file, self.file.shape(self.table), self.file.names()
         if particles is not None:
-            if len(found := file.shape(particles)) != 2 or not 2 <= found[1] <= 64:
+            if len(found := file.shape(particles)) != 2 or not 1 <= found[1] <= 64:
                 raise file.error(
                     f"expected momentum and theta in {particles}, but its shape is {found}"
                 )
@@ -108,7 +109,7 @@ class ShowerFile(Reader):
         events = {name: self.file.integers(name, first, last).ravel() for name in self._identifiers}
         if self._particles is not None:
             particles = self.file.floats(self._particles, first, last)[:, :2].T.copy()
-            events |= zip(("momentum", "theta"), particles, strict=True)
+            events |= zip(("momentum", "theta"), particles, strict=False)
         if self._has_phi:
             events["phi"] = self.file.floats("phi", first, last).reshape(-1)
         return events, {"pos": pos, "x": energy}
@@ -125,10 +126,12 @@ class ShowerFile(Reader):
 class ShowerWriter(HDF5Writer, ABC):
     """Appends showers to a new file. A layout says how cells become rows."""
 
-    def __init__(self, path: Path, grid: Calorimeter | FreeCells, **attributes: Any) -> None:
+    def __init__(
+        self, path: Path, grid: Calorimeter | FreeCells, has_phi: bool = False, **attributes: Any
+    ) -> None:
         super().__init__(path, FORMAT_VERSION, grid=write_geometry(grid), **attributes)
         self.grid = grid
-        particles = dict.fromkeys(("momentum", "theta"), np.empty(0))
+        particles = dict.fromkeys(("momentum", "theta", *["phi"] * has_phi), np.empty(0))
         hits = {"pos": np.empty((0, 3), np.float32), "x": np.empty((0, 1), np.float32)}
         self.write(HitColumns(np.empty(0, int), particles, hits))
 

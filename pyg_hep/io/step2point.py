@@ -21,7 +21,10 @@ _MAX_STEPS, _READ_STEPS = 20_000_000, 1 << 18
 
 
 class Step2PointFile(Reader):
-    """A cell has the sum of its steps' energies, at their energy-weighted mean position."""
+    """A cell has the sum of its steps' energies, at their energy-weighted mean position.
+
+    In a file with no `cell_id`, each step is a point of its own.
+    """
 
     format, geometry = "step2point", FreeCells()
     file: HDF5File
@@ -34,7 +37,9 @@ class Step2PointFile(Reader):
     def __init__(self, file: HDF5File, options: ReadOptions) -> None:
         super().__init__(file, options)
         lengths = {_POSITION: file.table_length(_POSITION, 3)}
-        steps = self._runs(_EVENT, file.common_length([_EVENT, _ENERGY, _CELL], **lengths), "steps")
+        self._has_cells = "cell_id" in file.names("steps")
+        columns = [_EVENT, _ENERGY, *[_CELL] * self._has_cells]
+        steps = self._runs(_EVENT, file.common_length(columns, **lengths), "steps")
         keys, self._steps, self._particles = *steps, {}
         if "primary" in file.names():
             lengths = {"primary/momentum": file.table_length("primary/momentum", 3)}
@@ -61,6 +66,8 @@ class Step2PointFile(Reader):
         pieces = [self._merged(*piece) for piece in self._pieces(first, last)]
         columns = map(np.concatenate, zip(*pieces, strict=True))
         hits = dict(zip(("pos", "x", "cell_id"), columns, strict=True))
+        if not self._has_cells:
+            del hits["cell_id"]
         return {name: column[first:last] for name, column in self._particles.items()}, hits
 
     def _pieces(self, first: int, last: int) -> list[tuple[int, int]]:
@@ -71,6 +78,8 @@ class Step2PointFile(Reader):
     def _cell_ids(self, first: int, last: int) -> list[NDArray]:
         """Each event's steps' cells, with all 64 bits."""
         ptr = self._steps[first : last + 1]
+        if not self._has_cells:
+            return [np.arange(count, dtype=np.uint64) for count in np.diff(ptr)]
         stored = self.file.read(_CELL, ptr[0], ptr[-1]).ravel()
         if stored.dtype.kind == "f":
             stored = self.file.integers(_CELL, ptr[0], ptr[-1]).ravel()

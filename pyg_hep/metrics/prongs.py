@@ -30,6 +30,7 @@ class Matches(NamedTuple):
 class ProngScores:
     """Segmentation accuracy, noise rejection, and each true prong's efficiency and purity.
 
+    A true prong's completeness is the share of its hits in the one predicted prong that has most.
     For accuracy, true and predicted prongs are matched one to one. For efficiency and purity, as
     in the paper, each predicted prong goes to the true prong that it shares most hits with, so
     several may go to one. A true prong that gets none has efficiency 0 and no purity.
@@ -40,6 +41,10 @@ class ProngScores:
         self.histograms = np.zeros((2, num_classes, _BINS), np.int64)
         """True prongs by (efficiency or purity, class, equal bins from 0 to 1)."""
         self.sums = np.zeros((2, num_classes))
+        self.completeness = np.zeros((2, num_classes + 1))
+        """Its sum and the true prongs, for each class and last for prongs with no class."""
+        self.rand_index = np.zeros(2)
+        """The sum of the adjusted Rand index, and the events that have a true prong."""
 
     def update(self, event: NDArray, label: NDArray, true: NDArray, predicted: NDArray) -> Matches:
         """Add whole events. Each array has a row a hit, in any order, with -1 for none."""
@@ -61,6 +66,13 @@ class ProngScores:
         prongs, classes, votes = _count_pairs(true[labelled], label[labelled])
         majority = _largest_per_group(prongs, votes)
         prongs, classes = prongs[majority], classes[majority]
+        largest, own_class = np.zeros(len(true_size)), np.full(len(true_size), NONE)
+        np.maximum.at(largest, rows, shared)
+        own_class[prongs] = classes
+        np.add.at(self.completeness[0], own_class, largest / true_size)
+        np.add.at(self.completeness[1], own_class, 1)
+        indices = _adjusted_rand_indices(event[in_true], true[in_true], predicted[in_true])
+        self.rand_index += indices.sum(), len(indices)
         for kind, total in enumerate((true_size, claimed)):
             defined = total[prongs] > 0
             part, whole = found[prongs[defined]], total[prongs[defined]]
@@ -73,6 +85,21 @@ class ProngScores:
         """Each class's mean efficiency and purity, (2, classes). NaN where it has no prong."""
         with np.errstate(invalid="ignore"):
             return self.sums / self.histograms.sum(axis=2)
+
+
+def _adjusted_rand_indices(event: NDArray, true: NDArray, predicted: NDArray) -> NDArray:
+    """One for each event that occurs. Hits with no predicted prong count as one more prong."""
+    event = np.unique(event, return_inverse=True)[1]
+
+    def pairs_within(group: NDArray) -> NDArray:
+        of_event, _, sizes = _count_pairs(event, group)
+        return np.bincount(of_event, sizes * (sizes - 1) / 2)
+
+    both = np.unique(true * (predicted.max(initial=0) + 2) + predicted + 1, return_inverse=True)[1]
+    every, in_true, in_found, in_both = map(pairs_within, (0 * event, true, predicted + 1, both))
+    expected = in_true * in_found / np.maximum(every, 1)
+    room = (in_true + in_found) / 2 - expected
+    return np.divide(in_both - expected, room, out=np.ones(len(room)), where=room > 1e-9)
 
 
 def _count_pairs(left: NDArray, right: NDArray) -> tuple[NDArray, NDArray, NDArray]:

@@ -51,13 +51,19 @@ class SegmentationScores:
                 "prongs": int(self.prongs.histograms[0, number].sum()),
                 "auc": _defined(auc[number]),
                 "calibration_error": _defined(errors[number]),
+                "completeness": _share(*self.prongs.completeness[:, number]),
                 "efficiency": _defined(efficiency[number]),
                 "purity": _defined(purity[number]),
             }
             for number, name in enumerate(self.class_names)
         }
         confusion = self.classes.confusion.tolist()
-        overall = {**self.headline(), "calibration_error": _defined(errors[-1])}
+        overall = {
+            "completeness": _share(*self.prongs.completeness.sum(axis=1)),
+            "adjusted_rand_index": _share(*self.prongs.rand_index),
+            **self.headline(),
+            "calibration_error": _defined(errors[-1]),
+        }
         return {**overall, "classes": by_class, "confusion_matrix": confusion}
 
 
@@ -65,5 +71,5 @@ def _defined(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
-def _share(part: int, whole: int) -> float | None:
+def _share(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None

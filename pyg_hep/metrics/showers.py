@@ -115,7 +115,7 @@ class ShowerSample:
         cells = strong = None
         if self.cells is not None and other.cells is not None:
             cells = self.cells.distances(other.cells)
-            if other.has_particles:
+            if self.has_particles and other.has_particles:
                 features = (np.concatenate(sample._features) for sample in (self, other))
                 strong = strong_auc(*features)
         voxel = voxel_auc(np.concatenate(self._images), np.concatenate(other._images))
@@ -164,7 +164,7 @@ class ShowerSample:
     def compare_halves(self, most: int) -> dict[str, Any]:
         """The classifiers on up to `most` even and odd showers: the best that a model can do."""
         images, strong = np.concatenate(self._images)[: 2 * most], None
-        if self.cells is not None:
+        if self.cells is not None and self.has_particles:
             features = np.concatenate(self._features)[: 2 * most]
             strong = strong_auc(features[::2], features[1::2])
         voxel = voxel_auc(images[::2], images[1::2])

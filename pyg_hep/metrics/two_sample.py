@@ -1,6 +1,7 @@
 """Classifiers that try to tell two samples apart. An AUC of 0.5 means that they cannot."""
 
 import warnings
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,8 +49,7 @@ def _cross_validate(classifier: Any, real: NDArray, other: NDArray) -> Auc | Non
     if showers < _MIN_SHOWERS:
         return None
     rows, label = np.concatenate([real[:showers], other[:showers]]), np.repeat([0, 1], showers)
-    # Rows with the same number may share a particle, so they stay in the same fold.
-    folds = PredefinedSplit(np.tile(np.arange(showers) % _FOLDS, 2))
+    folds = PredefinedSplit(_folds(rows[:showers], rows[showers:]))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         score = cross_val_predict(classifier, rows, label, cv=folds, method="predict_proba")[:, 1]
@@ -59,3 +59,17 @@ def _cross_validate(classifier: Any, real: NDArray, other: NDArray) -> Auc | Non
         auc / (2 - auc) + 2 * auc**2 / (1 + auc) - 2 * auc**2
     )
     return Auc(auc, float(np.sqrt(max(spread, 0)) / showers), showers)
+
+
+def _folds(real: NDArray, other: NDArray) -> NDArray:
+    """Rows with the same number may share a particle, so they stay in one fold.
+
+    A copy of a real shower goes to that shower's fold, or each would be learned as its twin's kind.
+    """
+    with np.errstate(over="ignore"):
+        ours, theirs = ([hash(r.tobytes()) for r in own.astype("f2")] for own in (real, other))
+    twins: dict[int, list[int]] = defaultdict(list)
+    for row, content in enumerate(ours):
+        twins[content].append(row)
+    partners = [twins[own].pop() if twins[own] else row for row, own in enumerate(theirs)]
+    return np.r_[np.arange(len(real)), partners] % _FOLDS

@@ -10,7 +10,7 @@ from torch_geometric.nn import Linear, MessagePassing
 from pyg_hep.ops.linear import in_cpu_autocast, large_linears
 from pyg_hep.ops.linear import linear as apply_linear
 
-__all__ = ["are_few", "can_fuse", "project", "queries_keys_values"]
+__all__ = ["are_few", "can_fuse", "is_plain", "project", "queries_keys_values"]
 
 _STEPS = "message", "aggregate", "update"
 # On more rows than this a CPU gains nothing from one wide product, and loses its cache.
@@ -46,14 +46,16 @@ def are_few(x: Tensor) -> bool:
     return x.size(0) <= _MAX_FUSED_ROWS or in_cpu_autocast(x)
 
 
+def is_plain(linear: nn.Module) -> bool:
+    """Whether its weight says all that it does: it is not hooked, pruned, replaced or lazy."""
+    hooked = linear._forward_pre_hooks or linear._forward_hooks
+    hooked = hooked or linear._backward_pre_hooks or linear._backward_hooks
+    return type(linear) is Linear and "weight" in linear._parameters and not hooked
+
+
 def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> Sequence[Tensor]:
     """Each layer's output as (N, *shape), from one matrix product if they are plain layers."""
-    plain = all(
-        type(linear) is Linear
-        and "weight" in linear._parameters
-        and not (linear._forward_pre_hooks or linear._forward_hooks)
-        for linear in linears
-    )
+    plain = all(map(is_plain, linears))
     if not plain or (len(linears) == 1 and are_few(x)):
         return [linear(x).view(-1, *shape) for linear in linears]
     # Reading `_parameters` spares a slow lookup, which counts on one event.

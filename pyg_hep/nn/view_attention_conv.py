@@ -13,7 +13,7 @@ from torch_geometric.typing import Adj
 from pyg_hep import ops
 from pyg_hep.nn.block import reset_children
 from pyg_hep.nn.edges import plain_edges
-from pyg_hep.nn.fusion import can_fuse, queries_keys_values
+from pyg_hep.nn.fusion import can_fuse, is_plain, queries_keys_values
 
 __all__ = ["ViewAttentionConv"]
 
@@ -173,16 +173,14 @@ class ViewAttentionConv(MessagePassing):
         terms = []
         if edge_attr is not None and self.lin_edge is not None:
             edge_attr = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
-            if self.lin_edge.in_channels < 0:
-                self.lin_edge(edge_attr[:0])  # a lazy layer learns its width from a call
-            terms.append((edge_attr, self.lin_edge.weight))
+            terms.append(_factors(self.lin_edge, edge_attr))
         if pos is not None and self.lin_pos is not None:
             source, target = (pos, pos) if isinstance(pos, Tensor) else pos
             if source.shape[1:] != (self.pos_dim,):
                 raise ValueError(f"expected pos (N, {self.pos_dim}), got {tuple(source.shape)}")
             if self.flow == "target_to_source":
                 source, target, edge_index = target, source, edge_index.flip(0)
-            terms.append((ops.relative_position(source, target, edge_index), self.lin_pos.weight))
+            terms.append(_factors(self.lin_pos, ops.relative_position(source, target, edge_index)))
         if len(terms) < 2:
             return terms[0] if terms else (None, None)
         attrs, weights = zip(*terms, strict=True)
@@ -190,3 +188,11 @@ class ViewAttentionConv(MessagePassing):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, heads={self.heads})"
+
+
+def _factors(linear: Linear, features: Tensor) -> tuple[Tensor, Tensor]:
+    """Features and a weight whose product is the layer's output. Only a plain one goes uncalled."""
+    if is_plain(linear):
+        return features, linear.weight
+    out = linear(features.to(next(linear.parameters(), features).dtype))
+    return out, torch.eye(out.size(1), dtype=out.dtype, device=out.device)

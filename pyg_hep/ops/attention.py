@@ -15,7 +15,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyg_hep.ops.backend import at_least_float32, kernel_op, use_kernel, use_triton
+from pyg_hep.ops.backend import (
+    at_least_float32,
+    gradients_of,
+    is_plain_backward,
+    kernel_op,
+    use_kernel,
+    use_triton,
+)
 from pyg_hep.ops.kernels import attention as kernels
 from pyg_hep.ops.segments import segment_softmax, segment_sum, side_by_side
 
@@ -227,12 +234,12 @@ def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | Non
     attr_needs_grad = ctx.needs_input_grad[4]
     if grad is None:
         return (None,) * 6
-    if torch.is_grad_enabled():  # a second derivative will follow, which only the definition has
+    if not is_plain_backward(grad):
 
         def define(query: Tensor, key: Tensor, value: Tensor, attr: Tensor, weight: Tensor) -> Any:
             return _definition(query, key, value, edges, attr, weight.mT.flatten(0, 1))
 
-        gradients = torch.func.vjp(define, *saved[3:])[1](grad)
+        gradients = gradients_of(define, saved[3:], grad)
     else:
         gradients = _backward_op(attr_needs_grad, grad, saved)
     query, key, value, attr, weight = gradients

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
@@ -10,10 +11,14 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.autograd import forward_ad
 
 __all__ = [
     "as_array",
     "at_least_float32",
+    "gradients_of",
+    "is_plain_backward",
+    "is_transformed",
     "kernel_op",
     "kernels_allowed",
     "plain_torch",
@@ -22,9 +27,11 @@ __all__ = [
 ]
 
 _kernels_enabled = True
-# Triton comes with torch's CUDA builds, and needs a C compiler for its launcher.
+# Triton comes with torch's CUDA builds, and needs a C compiler and Python's headers.
 _HAS_TRITON = bool(
-    find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+    find_spec("triton")
+    and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+    and os.path.isfile(os.path.join(sysconfig.get_path("include"), "Python.h"))
 )
 
 
@@ -43,8 +50,30 @@ def kernels_allowed() -> bool:
     """An exported graph could not call a kernel, and `torch.func` could not transform one."""
     if torch.compiler.is_compiling():
         return _kernels_enabled and not torch.compiler.is_exporting()
-    transformed = torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
-    return _kernels_enabled and not transformed
+    return _kernels_enabled and not (torch._C._is_tracing() or is_transformed())
+
+
+def is_transformed() -> bool:
+    """Whether tensors may carry tangents or a batch axis, which a kernel would not see."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def is_plain_backward(grad: Tensor) -> bool:
+    """Whether a gradient is neither differentiated again, nor one of a batch of gradients."""
+    batched = not torch.compiler.is_compiling() and torch._C._functorch.is_legacy_batchedtensor(
+        grad
+    )
+    return not (torch.is_grad_enabled() or batched)
+
+
+def gradients_of(
+    definition: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
+) -> Sequence[Tensor]:
+    """The backward pass of an op's definition, for when `is_plain_backward` is false."""
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        inputs = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
+        return torch.autograd.grad(definition(*inputs), inputs, grad, create_graph=again)
 
 
 def use_kernel(tensor: Tensor) -> bool:

@@ -15,7 +15,7 @@ from pyg_hep.loops import repeat_while
 from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed
 from pyg_hep.ops.checks import batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import cluster as kernels
-from pyg_hep.ops.segments import segment_max, segment_sum
+from pyg_hep.ops.segments import segment_max, segment_sum, stable_order
 
 __all__ = ["cluster_embeddings"]
 
@@ -58,7 +58,7 @@ def _definition(
     embedding: Tensor, score: Tensor, batch: Tensor, radius: float, size_bonus: float
 ) -> Tensor:
     batch, count = batch.unique(return_inverse=True)[1], batch.size(0)
-    order = score.argsort(descending=True, stable=True)
+    order = stable_order(score, descending=True)
     # The highest merit is the best seed. It counts from 1, so that 0 can stand for none.
     merit = torch.zeros_like(order).scatter(0, order, count - torch.arange(count).to(order)).float()
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_hep.ops.backend import use_kernel
+from pyg_hep.ops.backend import is_plain_backward, use_kernel
 
 __all__ = ["in_cpu_autocast", "large_linears", "linear", "on_padded_rows"]
 
@@ -93,6 +93,6 @@ class _Linears(torch.autograd.Function):
                 total = total.addmm_(grad, weight)
             else:  # a second derivative cannot go through `out`
                 total = torch.mm(
-                    grad, weight, out=None if torch.is_grad_enabled() else _empty(*x.shape)
+                    grad, weight, out=_empty(*x.shape) if is_plain_backward(grad) else None
                 )
         return total, *(grad.T @ x for grad in grads), *(grad.sum(dim=0) for grad in grads)

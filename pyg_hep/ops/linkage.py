@@ -77,7 +77,7 @@ def _definition(
 
 def _mean_by_key(values: Tensor, weight: Tensor, key: Tensor) -> Tensor:
     """For each row, the weighted mean over the rows with its key, or 0 if they have no weight."""
-    key, order = key.sort(stable=True)
+    key, order = key.sort()
     before = (torch.arange(key.size(0), device=key.device) - 1).clamp(min=0)
     rank = (key != look_up(key, before)).long().cumsum(0)
     index = torch.zeros_like(rank).scatter(0, order, rank)

@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from pyg_hep.loops import repeat_while
 from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed, use_kernel
 from pyg_hep.ops.checks import all_finite, batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import neighbors as kernels
-from pyg_hep.ops.segments import look_up
+from pyg_hep.ops.segments import look_up, stable_order
 
 __all__ = ["knn", "knn_graph"]
 
@@ -35,6 +35,9 @@ def knn(
     k: int,
     batch_x: Tensor | None = None,
     batch_y: Tensor | None = None,
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
     *,
     dims: int | None = None,
 ) -> Tensor:
@@ -46,6 +49,9 @@ def knn(
         k: Neighbours a query.
         batch_x: The event of each point of `x`, in any order.
         batch_y: The event of each query, in any order.
+        cosine: Measure the angle between points, and not their distance.
+        num_workers: As in PyG, but unused: torch's thread count applies.
+        batch_size: As in PyG, but not needed.
         dims: Measure distance along the first `dims` axes only. The others still break ties.
 
     Returns:
@@ -55,7 +61,7 @@ def knn(
     _require_k(k)
     if (batch_x is None) != (batch_y is None):
         raise ValueError("expected both batch_x and batch_y, or neither")
-    (x, batch_x), (y, batch_y) = _points(x, batch_x), _points(y, batch_y)
+    (x, batch_x), (y, batch_y) = _points(x, batch_x, cosine), _points(y, batch_y, cosine)
     if x.size(1) != y.size(1):
         raise ValueError(f"x has {x.size(1)} coordinates a point but y has {y.size(1)}")
     if dims is not None and not 1 <= dims <= x.size(1):
@@ -65,21 +71,37 @@ def knn(
     return _nearest(x, y, batch_x, batch_y, k, dims or x.size(1), None)
 
 
-def knn_graph(pos: Tensor, k: int, batch: Tensor | None = None, loop: bool = False) -> Tensor:
+def knn_graph(
+    x: Tensor,
+    k: int,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    flow: str = "source_to_target",
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
     """Connect each point to its `k` nearest in the same event (all, if fewer).
 
     Args:
-        pos: Points, (N, D).
+        x: Points, (N, D).
         k: Neighbours a point.
         batch: The event of each point, in any order.
         loop: Count each point as its own first neighbour.
+        flow: With `target_to_source`, the rows change places.
+        cosine: Measure the angle between points, and not their distance.
+        num_workers: As in PyG, but unused: torch's thread count applies.
+        batch_size: As in PyG, but not needed.
 
     Returns:
         `edge_index` (2, E), grouped by row 1. Row 0 is the neighbour.
     """
     _require_k(k)
-    pos, batch = _points(pos, batch)
-    return _nearest(pos, pos, batch, batch, k, pos.size(1), bool(loop))
+    if flow not in ("source_to_target", "target_to_source"):
+        raise ValueError(f"expected the flow source_to_target or target_to_source, got {flow}")
+    x, batch = _points(x, batch, cosine)
+    edges = _nearest(x, x, batch, batch, k, x.size(1), bool(loop))
+    return edges if flow == "source_to_target" else edges.flip(0)
 
 
 def _require_k(k: int) -> None:
@@ -87,17 +109,19 @@ def _require_k(k: int) -> None:
         raise ValueError(f"expected k of at least 1, got {k}")
 
 
-def _points(pos: Tensor, batch: Tensor | None) -> tuple[Tensor, Tensor]:
+def _points(pos: Tensor, batch: Tensor | None, cosine: bool) -> tuple[Tensor, Tensor]:
     pos = at_least_float32(pos.unsqueeze(1) if pos.dim() == 1 else pos)
     if pos.dim() != 2 or pos.size(1) == 0:
         raise ValueError(f"expected points of shape (N, D), got {tuple(pos.shape)}")
-    return pos, batch_or_zeros(batch, pos)
+    return normalize(pos, dim=1) if cosine else pos, batch_or_zeros(batch, pos)
 
 
 def _nearest(
     x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, dims: int, loop: bool | None
 ) -> Tensor:
     """Rows (query, point) if `loop` is None. Otherwise x is y, and the rows are (point, query)."""
+    if not torch.compiler.is_compiling():
+        k = min(k, max(x.size(0), 1))
     on_host = use_kernel(x) or (kernels_allowed() and y.size(0) <= _FEW_QUERIES)
     return (_search_op if on_host else _definition)(x, y, batch_x, batch_y, k, dims, loop)
 
@@ -108,7 +132,7 @@ def _definition(
     """Each query is compared with a window of the points, sorted by event and coordinates."""
     x, y, order = x.detach(), y.detach(), torch.arange(x.size(0), device=x.device)
     for key in (*reversed(x.unbind(1)), batch_x):
-        order = look_up(order, look_up(key, order).argsort(stable=True))
+        order = look_up(order, stable_order(look_up(key, order)))
     event, queries = look_up(batch_x, order), torch.arange(y.size(0), device=x.device)
     start, window = None, x.size(0)  # ONNX has no binary search, so there the window is everything
     if not torch.compiler.is_exporting():
@@ -124,6 +148,8 @@ def _definition(
                 _refuse(x, y, batch_x, batch_y)
             if window > _LARGE_EVENT and kernels_allowed():
                 return _search_op(x, y, batch_x, batch_y, k, dims, loop)
+        # Events are compared as floats below, so each is named by its first row, which is exact.
+        event, batch_y = torch.searchsorted(event, event), start.masked_fill(count == 0, -1)
     # A window may run past the last point, into padding that belongs to no event.
     slot, spare = torch.arange(window + k, device=x.device), (0, window + k)
     points = [pad(look_up(x[:, axis], order), spare) for axis in range(dims)]

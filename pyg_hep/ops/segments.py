@@ -16,14 +16,19 @@ __all__ = [
     "segment_softmax",
     "segment_sum",
     "side_by_side",
+    "stable_order",
 ]
 
 # ONNX Runtime scatters number by number, so from this width on a gather is faster.
 _WIDE_ROW = 32
+# Sums over many rows overflow or stall in these.
+_HALVES = torch.float16, torch.bfloat16
 
 
 def segment_sum(rows: Tensor, index: Tensor, count: int) -> Tensor:
     """The sum of the `rows` (N, ...) that have each `index` (N,) below `count`."""
+    if rows.dtype in _HALVES:
+        return segment_sum(rows.float(), index, count).to(rows.dtype)
     if _suits_kernel(rows):
         return _sum_op(rows, index, count, False)
     if torch.compiler.is_exporting() and math.prod(rows.shape[1:]) >= _WIDE_ROW:
@@ -36,6 +41,8 @@ def segment_sum(rows: Tensor, index: Tensor, count: int) -> Tensor:
 
 def segment_mean(rows: Tensor, index: Tensor, count: int) -> Tensor:
     """Like `segment_sum`, but the mean. It is zero where there is no row."""
+    if rows.dtype in _HALVES:
+        return segment_mean(rows.float(), index, count).to(rows.dtype)
     if _suits_kernel(rows):
         return _sum_op(rows, index, count, True)
     return segment_sum(rows, index, count) / _sizes(index, count, rows)
@@ -49,6 +56,8 @@ def segment_max(rows: Tensor, index: Tensor, count: int) -> Tensor:
 
 def segment_softmax(logits: Tensor, index: Tensor, count: int) -> Tensor:
     """A softmax over the rows of each `index`."""
+    if logits.dtype in _HALVES:
+        return segment_softmax(logits.float(), index, count).to(logits.dtype)
     weight = (logits - segment_max(logits.detach(), index, count).index_select(0, index)).exp()
     return weight / segment_sum(weight, index, count).index_select(0, index)
 
@@ -57,8 +66,18 @@ def look_up(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]` for a table (K,), in the form that is fastest in torch, or in ONNX."""
     if torch.compiler.is_exporting():
         torch._check(table.size(0) > 0)
-        return table.take(index)
+        return torch.nn.functional.embedding(index, table.unsqueeze(1)).squeeze(-1)
     return table.index_select(0, index.flatten()).view_as(index)
+
+
+def stable_order(keys: Tensor, descending: bool = False) -> Tensor:
+    """The rows of `keys` (N,) in order, with equal ones as they came.
+
+    torch cannot export a stable sort, but its plain one becomes ONNX's TopK, which is stable.
+    """
+    if torch.compiler.is_exporting():
+        return keys.sort(descending=descending).indices
+    return keys.argsort(descending=descending, stable=True)
 
 
 def side_by_side(index: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -72,7 +91,7 @@ def side_by_side(index: Tensor, count: int) -> tuple[Tensor, Tensor]:
     slot = torch.arange(most, device=index.device)
     real = (sizes.unsqueeze(1) - slot).clamp(0, 1)
     place = rows + real * ((sizes.cumsum(0) - sizes).unsqueeze(1) + slot - rows)
-    order = torch.cat([index.argsort(stable=True), index.new_full((1,), rows)])
+    order = torch.cat([stable_order(index), index.new_full((1,), rows)])
     return look_up(order, place), real
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from pyg_hep.ops.backend import as_array, kernel_op
+from pyg_hep.ops.backend import as_array, gradients_of, is_plain_backward, is_transformed, kernel_op
 from pyg_hep.ops.linear import in_cpu_autocast
 
 __all__ = ["SetLayout", "set_attention", "set_pairs"]
@@ -58,8 +59,15 @@ def set_attention(query: Tensor, key: Tensor, value: Tensor, layout: SetLayout |
         )
     if layout is not None and torch.compiler.is_compiling():
         return _untraced_op(query, key, value, layout.batch, layout.source_batch)
+    by_formula = not torch.compiler.is_compiling() and is_transformed()
+    return _in_buckets(query, key, value, layout, by_formula)
+
+
+def _in_buckets(
+    query: Tensor, key: Tensor, value: Tensor, layout: SetLayout | None, by_formula: bool
+) -> Tensor:
     if layout is None or layout.padding is None:
-        return _attend(query[None], key[None], value[None], None)
+        return _attend(query[None], key[None], value[None], None, by_formula)
     shapes, targets, sources, real, slots = layout.padding
     queries = query.index_select(0, targets).split([n * size for n, size, _ in shapes])
     lengths = [n * size for n, _, size in shapes]
@@ -69,7 +77,7 @@ def set_attention(query: Tensor, key: Tensor, value: Tensor, layout: SetLayout |
         shapes, real.split(lengths), queries, keys, values, strict=True
     ):
         q, k, v = (rows.unflatten(0, (sets, -1)) for rows in bucket)
-        outputs.append(_attend(q, k, v, mask.view(sets, 1, 1, -1)))
+        outputs.append(_attend(q, k, v, mask.view(sets, 1, 1, -1), by_formula))
     outputs.append(query.new_zeros(1, *query.shape[1:]))
     return torch.cat(outputs).index_select(0, slots)
 
@@ -84,13 +92,41 @@ def set_pairs(batch: Tensor, source_batch: Tensor | None = None) -> Tensor:
     return torch.stack([order[first[target] + rank], target])
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, by_formula: bool = False
+) -> Tensor:
     """From tensors (sets, slots, H, C) to (sets * slots, H, C)."""
     if in_cpu_autocast(query):  # there the backward pass is many times slower than in float32
         with torch.autocast("cpu", enabled=False):
-            return _attend(query.float(), key.float(), value.float(), mask).to(value.dtype)
+            return _attend(query.float(), key.float(), value.float(), mask, by_formula).to(
+                value.dtype
+            )
     q, k, v = (rows.transpose(1, 2) for rows in (query, key, value))
-    return scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(0, 1)
+    out = (_by_formula if by_formula else scaled_dot_product_attention)(q, k, v, mask)
+    if out.requires_grad and not (torch.compiler.is_compiling() or is_transformed()):
+        out = _AnyOrder.apply(out, q, k, v, mask)
+    return out.transpose(1, 2).flatten(0, 1)
+
+
+def _by_formula(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    with sdpa_kernel(SDPBackend.MATH):
+        return scaled_dot_product_attention(query, key, value, mask)
+
+
+class _AnyOrder(torch.autograd.Function):
+    """Torch's fused attention has only first derivatives. For any others, this goes around it."""
+
+    @staticmethod
+    def forward(ctx: Any, out: Tensor, *inputs: Any) -> Tensor:
+        ctx.save_for_backward(*inputs)
+        return out.view_as(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if is_plain_backward(grad):
+            return grad, None, None, None, None
+        *inputs, mask = ctx.saved_tensors
+        return None, *gradients_of(partial(_by_formula, mask=mask), inputs, grad), None
 
 
 def _pad(batch: Tensor, source_batch: Tensor) -> _Padding | None:
@@ -149,7 +185,7 @@ def _untraced(
 
 def _untraced_backward(grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
     layout = SetLayout.from_batch(*saved[3:])
-    pull_back = torch.func.vjp(partial(set_attention, layout=layout), *saved[:3])[1]
+    pull_back = torch.func.vjp(partial(_in_buckets, layout=layout, by_formula=False), *saved[:3])[1]
     return [gradient.contiguous() for gradient in pull_back(grad)]
 
 

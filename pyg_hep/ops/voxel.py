@@ -48,7 +48,7 @@ def _definition(pos: Tensor, sides: list[float], batch: Tensor) -> tuple[Tensor,
     if not torch.compiler.is_compiling() and pos.size(0) == 0:
         return batch, batch
     key = batch - batch.min()
-    span = key.max().double() + 1
+    span = (key.max().double() + 1).masked_fill(key.min() < 0, torch.inf)  # which is overflow
     for axis, along in enumerate(pos.detach().unbind(1)):
         # CUDA would multiply by the inverse of a plain number, which moves the cells' edges.
         cell = (along / torch.full_like(along, sides[axis % len(sides)])).floor()
@@ -68,7 +68,9 @@ def _definition(pos: Tensor, sides: list[float], batch: Tensor) -> tuple[Tensor,
 
 def _refuse(pos: Tensor, sides: list[float], batch: Tensor) -> NoReturn:
     require_finite(pos, batch, "position")
-    raise ValueError(f"voxels of size {sides} are too small to number over these positions")
+    raise ValueError(
+        f"voxels of size {sides} are too many to number, over these positions and events"
+    )
 
 
 def _assign(pos: Tensor, sides: list[float], batch: Tensor) -> tuple[Tensor, Tensor]:

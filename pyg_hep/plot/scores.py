@@ -59,7 +59,7 @@ def plot_efficiency_purity(scores: SegmentationScores) -> Figure:
     figure = Figure(figsize=(2.5 * len(shown) + 0.6, 5.4), layout="constrained")
     grid = figure.subplots(2, len(shown), sharey=True, squeeze=False)
     edges = np.linspace(0, 1, histograms.shape[2] + 1)
-    for kind, quantity in enumerate(("Efficiency", "Purity")):
+    for kind, quantity in enumerate(("The paper's efficiency", "The paper's purity")):
         for ax, number in zip(grid[kind], shown, strict=True):
             counts = histograms[kind, number]
             ax.stairs(100 * counts / max(counts.sum(), 1), edges, fill=True, fc=class_color(number))

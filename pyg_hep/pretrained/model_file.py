@@ -12,7 +12,9 @@ from torch import Tensor
 
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import Calorimeter, PixelMap
+from pyg_hep.io.origin import digest
 from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.io.replacing import require_own_output
 from pyg_hep.models import (
     GeneratorConfig,
     Model,
@@ -31,6 +33,7 @@ __all__ = [
     "load_model",
     "load_with_training",
     "migrated_design",
+    "model_digest",
     "model_path",
     "save_model",
     "save_with_training",
@@ -52,10 +55,13 @@ class _SegmenterDescription(Settings):
     classes: tuple[str, ...]
     normalization: Normalization
     geometry: PixelMap = PixelMap()
+    labels: dict[str, tuple[str, ...]] | tuple[str, ...] | None = None
 
     def build(self) -> Model:
         kind = segmenter_class(self.config)
-        return kind(self.config, self.views, self.classes, self.normalization, self.geometry)
+        return kind(
+            self.config, self.views, self.classes, self.normalization, self.geometry, self.labels
+        )
 
 
 class _GeneratorDescription(Settings):
@@ -78,8 +84,12 @@ def segmenter_class(config: SegmenterConfig) -> type[Segmenter]:
     return Segmenter if config.retired is None else RetiredSegmenter
 
 
-def save_model(model: Model, path: PathLike) -> None:
-    """Write the weights, and all that is needed to use them, to one file."""
+def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write the weights, and all that is needed to use them, to one file.
+
+    It replaces an earlier model, but any other file only with `overwrite`.
+    """
+    require_own_output(path, "save_model", "safetensors", overwrite)
     save_with_training(model, path, {}, None)
 
 
@@ -95,6 +105,7 @@ def save_with_training(
             classes=model.classes,
             normalization=model.normalization,
             geometry=model.geometry,
+            labels=model.labels,  # type: ignore[arg-type]
         )
     else:
         description = _GeneratorDescription(config=model.config, grid=model.grid)
@@ -105,6 +116,12 @@ def save_with_training(
     tensors = {name: tensor.cpu().contiguous() for name, tensor in named.items()}
     with atomic_file(path) as scratch:
         scratch.write_bytes(save(tensors, metadata))
+
+
+def model_digest(model: Model) -> str:
+    """What tells two models apart, in the record of an output."""
+    weights = (tensor.float().numpy(force=True) for tensor in model.state_dict().values())
+    return digest(model.config.model_dump_json(), *weights)
 
 
 def model_path(model: PathLike) -> Path:

@@ -12,14 +12,14 @@ import torch
 from torch_geometric.data import Batch
 
 from pyg_hep.data import Step
+from pyg_hep.signals import STOP_SIGNALS
 from pyg_hep.train.checkpoint import Checkpoint
 from pyg_hep.train.folder import RunFolder
 from pyg_hep.train.monitor import Monitor
 from pyg_hep.train.schedule import Schedule, rate_factor
 
-__all__ = ["STOP_SIGNALS", "Conductor"]
+__all__ = ["Conductor"]
 
-STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 # Between checkpoints, and between extra validations, at least this many times as long as they take.
 _CHECKPOINT_SPACING, _VALIDATION_SPACING = 20, 50
 _LEAST_SECONDS = 60.0
@@ -99,7 +99,7 @@ class Conductor(lightning.Callback):
                 lambda: self.monitor.add_validation(task.validate(self.held_out, finished))
             )
         if any(signals) and not finished:
-            self.stop_signal = STOP_SIGNALS[0 if signals[0] else 1]
+            self.stop_signal = STOP_SIGNALS[int(np.flatnonzero(signals)[0])]
         if first and finished:
             self.folder.finish(self.state)
         elif first and (self.stop_signal or self._checkpoints.due()):

@@ -17,6 +17,7 @@ from pydantic import (
 from pyg_hep.errors import InputError
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.io.yaml_text import parse_yaml
 from pyg_hep.models import GeneratorConfig, SegmenterConfig
 from pyg_hep.pretrained.model_file import migrated_design
 from pyg_hep.settings import Settings
@@ -145,9 +146,9 @@ def load_config(config: PathLike) -> RunConfig:
     if not path.is_file():
         raise InputError(f"{path}: no such config; the bundled ones are {', '.join(bundled)}")
     try:
-        values = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split())})") from None
+        values = parse_yaml(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path}: not valid YAML ({error})") from None
     if isinstance(values, dict) and "segmenter" in values:
         values["segmenter"] = migrated_design(values["segmenter"])
     return RunConfig.read(values, path)

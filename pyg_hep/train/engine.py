@@ -14,19 +14,24 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+)
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from numpy.typing import NDArray
 from torch.nn.parallel import DistributedDataParallel
 
 from pyg_hep.data import EventDataset, ShuffledBatches
-from pyg_hep.devices import choose_device
+from pyg_hep.devices import choose_device, usable_gpus
 from pyg_hep.errors import InputError
 from pyg_hep.models import Segmenter
+from pyg_hep.signals import STOP_SIGNALS
 from pyg_hep.train.allocator import freed_memory_kept
 from pyg_hep.train.checkpoint import Checkpoint
-from pyg_hep.train.conductor import STOP_SIGNALS, Conductor
+from pyg_hep.train.conductor import Conductor
 from pyg_hep.train.config import LoggerConfig, RunConfig
 from pyg_hep.train.folder import RunFolder
 from pyg_hep.train.generation import GenerationTask
@@ -108,18 +113,13 @@ def _trainer(
     settings = config.training
     # Lightning's own environment keeps one process alone, even inside a SLURM job.
     spread: dict[str, Any] = {"plugins": [cluster or LightningEnvironment()]}
+    gpus = _gpus(device, settings.processes, cluster) if device.type == "cuda" else []
     if cluster is not None:
-        spread |= {"strategy": DDPStrategy(), "num_nodes": settings.nodes}
-    first = device.index or 0
-    gpus = list(range(first, first + settings.processes))
-    if device.type == "cuda" and gpus[-1] >= torch.cuda.device_count():
-        raise InputError(
-            f"{settings.processes} processes need as many GPUs, but this machine has "
-            f"{torch.cuda.device_count()}; lower --processes, or give --device cpu"
-        )
+        devices = [torch.device("cuda", number) for number in gpus] or None
+        spread |= {"strategy": DDPStrategy(parallel_devices=devices), "num_nodes": settings.nodes}
     return lightning.Trainer(
         accelerator=device.type,
-        devices=gpus if device.type == "cuda" else settings.processes,
+        devices=sorted(set(gpus)) or settings.processes,
         precision="bf16-mixed" if settings.in_bfloat16(device) else "32-true",
         callbacks=[conductor],
         max_epochs=1,
@@ -130,6 +130,19 @@ def _trainer(
         enable_model_summary=False,
         **spread,
     )
+
+
+def _gpus(device: torch.device, processes: int, cluster: ClusterEnvironment | None) -> list[int]:
+    """The GPU of each of this machine's processes, by the number that the process knows it by."""
+    first, visible = device.index or 0, usable_gpus()
+    if visible == 1 and isinstance(cluster, SLURMEnvironment):
+        return [0] * processes  # with --gpus-per-task=1, each task sees only its own
+    if first + processes > visible:
+        raise InputError(
+            f"{processes} processes need as many GPUs, but this machine has {visible}; "
+            f"lower --processes, or give --device cpu"
+        )
+    return list(range(first, first + processes))
 
 
 def _logger(config: LoggerConfig, folder: RunFolder) -> Logger:

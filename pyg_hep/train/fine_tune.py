@@ -21,8 +21,6 @@ def with_design_of(run: RunConfig, source: Model, dataset: EventDataset) -> RunC
         of_data = {
             name: getattr(run.segmenter, name) for name in ("event_head", "pixel", "detector")
         }
-        if of_data["detector"] is None and source.views == dataset.views:
-            of_data["detector"] = source.config.detector
         features = run.segmenter.features
         if features is None:
             features = tuple(n for n in source.features if dataset.has_feature(n))

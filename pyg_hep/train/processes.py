@@ -1,6 +1,7 @@
 """Finds, or starts, the other processes of a run."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
@@ -52,7 +53,10 @@ class _OneMachine(LightningEnvironment):
 def launched_cluster(config: TrainingConfig) -> ClusterEnvironment | None:
     """The environment of `torchrun` or `srun`, if one of them started the run's processes."""
     by_torchrun = TorchElasticEnvironment.detect()
+    with warnings.catch_warnings(action="ignore"):  # Lightning's advice to use srun
+        by_srun = SLURMEnvironment.detect()  # which is false in an interactive shell
     started = int(os.environ.get("WORLD_SIZE" if by_torchrun else "SLURM_STEP_NUM_TASKS", 1))
+    started = started if by_torchrun or by_srun else 1
     if started == 1 and config.nodes == 1:
         return None
     if config.world_size == 1 and not by_torchrun:

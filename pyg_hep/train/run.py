@@ -46,7 +46,7 @@ def train_model(
 ) -> Model:
     """Train a segmenter or a shower generator, holding some events out to validate on.
 
-    SIGTERM and Ctrl-C write a checkpoint, and then raise `SystemExit` or `KeyboardInterrupt`.
+    SIGTERM, SIGUSR1 and Ctrl-C write a checkpoint. `SystemExit` or `KeyboardInterrupt` follows.
 
     Args:
         config: A YAML file, a `RunConfig`, or one of the names `hpst`, `hpst-paper`, `gat`,

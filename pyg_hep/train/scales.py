@@ -11,12 +11,11 @@ from pyg_hep.io.hits import HitColumns
 from pyg_hep.models import Normalization, Segmenter, SegmenterConfig
 from pyg_hep.pretrained.model_file import segmenter_class
 from pyg_hep.schema import NONE
+from pyg_hep.units import ACROSS, ALONG, VALUE, measure_usual, unlike
 
 __all__ = ["measure_scales", "new_segmenter"]
 
 _SAMPLE_EVENTS, _SAMPLE_HITS = 4000, 500_000
-# Fine-tuning keeps a model's scales if the new data's are within this factor.
-_SAME_SCALE = 2.0
 # Events with more hits than this have long tracks, which larger voxels describe as well.
 _MANY_HITS = 600
 _LARGE_VOXELS = {"voxel_size": (4.0, 4.0), "region_sizes": ((16.0, 16.0), (64.0, 64.0))}
@@ -27,17 +26,30 @@ def new_segmenter(
 ) -> Segmenter:
     """An untrained segmenter. `source` is the model whose weights it will be given."""
     geometry = dataset.require_map("training a segmenter", truth=True)
-    scales = measure_scales(dataset, design)
-    if source is not None:
-        old = source.normalization
-        ratios = np.r_[old.value_scale, old.pixel] / np.r_[scales.value_scale, scales.pixel]
-        if len(source.views) == len(dataset.views) and np.abs(np.log(ratios)).max() < np.log(
-            _SAME_SCALE
-        ):
-            kept = "value_scale", "pos_mean", "pos_std", "pixel"
-            scales = scales.model_copy(update={name: getattr(old, name) for name in kept})
     design = _completed(design, dataset, is_new=source is None)
-    return segmenter_class(design)(design, dataset.views, dataset.classes, scales, geometry)
+    if source is not None and design.pixel is None and _has_same_steps(dataset, source):
+        old, detector = source.normalization, design.detector or source.config.detector
+        design = design.model_copy(update={"pixel": old.pixel, "detector": detector})
+        scales = measure_scales(dataset, design)
+        scales = scales.model_copy(update={"pos_mean": old.pos_mean, "pos_std": old.pos_std})
+    else:
+        scales = measure_scales(dataset, design)
+    settings = dataset.views, dataset.classes, scales, geometry, dataset.options.classes
+    return segmenter_class(design)(design, *settings)
+
+
+def _has_same_steps(dataset: EventDataset, source: Segmenter) -> bool:
+    """Whether positions are in the source's units, so that its pixel and detector still hold."""
+    scales = source.normalization
+    found, events = measure_usual(dataset.sample(_SAMPLE_EVENTS, _SAMPLE_HITS), scales.pixel)
+    trained = {axis: scales.usual[axis] for axis in (ALONG, ACROSS) if axis in scales.usual}
+    if len(source.views) != len(dataset.views):
+        return False
+    return (
+        not unlike(trained, found, events)
+        if trained
+        else tuple(_measure_pixel(dataset)) == scales.pixel
+    )
 
 
 def _completed(design: SegmenterConfig, dataset: EventDataset, is_new: bool) -> SegmenterConfig:
@@ -59,7 +71,7 @@ def measure_scales(dataset: EventDataset, design: SegmenterConfig) -> Normalizat
     features = dataset.features if design.features is None else design.features
     hits, labelled, value, whole = 0, 0, 0.0, True
     total, square = np.zeros((2, 2 + len(features)))
-    for block in dataset.blocks():
+    for block in map(dataset.as_seen, dataset.blocks()):
         if design.prongs == "slots":
             _require_slots(dataset, block, design.prong_channels)
         columns = np.array([*block.hits["pos"].T, *(block.hits[n] for n in features)], np.float64)
@@ -72,6 +84,7 @@ def measure_scales(dataset: EventDataset, design: SegmenterConfig) -> Normalizat
     if not labelled:
         raise InputError(f"{dataset.name}: no hit has a true class or prong to train on")
     pixel = np.array(design.pixel or _measure_pixel(dataset))
+    usual = measure_usual(dataset.sample(_SAMPLE_EVENTS, _SAMPLE_HITS), tuple(pixel))[0]
     mean = total / hits
     spread = np.sqrt(np.maximum(square / hits - mean**2, 0))
     return Normalization(
@@ -80,6 +93,7 @@ def measure_scales(dataset: EventDataset, design: SegmenterConfig) -> Normalizat
         pos_std=tuple(np.maximum(spread[:2] / pixel, 1)),
         pixel=tuple(pixel),
         whole_positions=whole,
+        usual={name: usual[name] for name in (VALUE, ALONG, ACROSS, *features) if name in usual},
         features={name: (mean[n], spread[n] or 1.0) for n, name in enumerate(features, start=2)},
     )
 
@@ -94,9 +108,7 @@ def _require_slots(dataset: EventDataset, block: HitColumns, slots: int) -> None
 
 def _measure_pixel(dataset: EventDataset) -> NDArray:
     """The usual step between neighbouring hits, in events that are spread over the files."""
-    fitting = int(_SAMPLE_HITS / max(dataset.sizes.mean(), 1)) + 1
-    chosen = np.linspace(0, len(dataset) - 1, min(len(dataset), _SAMPLE_EVENTS, fitting))
-    sample = dataset.columns(chosen.round().astype(np.int64))
+    sample = dataset.sample(_SAMPLE_EVENTS, _SAMPLE_HITS)
     pos, events = torch.from_numpy(sample.hits["pos"]), len(sample.sizes)
     group = torch.from_numpy(sample.hits["view"].astype(np.int64) * events + sample.event)
     source, target = ops.knn_graph(pos, 2, group)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from pyg_hep.data import EventDataset, Source
+from pyg_hep.devices import usable_gpus
 from pyg_hep.errors import InputError, require_extra
 from pyg_hep.io.outputs import PathLike, atomic_file, real_path, require_writable
 from pyg_hep.progress import progress_bar
@@ -204,7 +205,7 @@ def _run_trials(search: _Search, study: Any, workers: int, progress: bool) -> No
                 search.work(1)
                 bar.update(len(_finished(study)) - bar.n)
             return
-        gpus = 0 if search.config.training.device else torch.cuda.device_count()
+        gpus = 0 if search.config.training.device else usable_gpus()
         with worker_pool(workers, threads_for(workers)) as pool:
             running = set()
             for number in range(workers):

@@ -29,8 +29,8 @@ __all__ = ["SegmentationTask"]
 
 _LEAST_HITS_TO_CALIBRATE = 10_000
 _DIRECTION_SHARE = 0.5  # of the weight of shapes
-# The perceptrons that score pairs are soon learned, but cost nearly as much as the backbone. So they
-# train on crowded events, and otherwise in only one step of this many.
+# The perceptrons that score pairs are soon learned, but cost nearly as much as the backbone. So
+# they train on crowded events, and otherwise in only one step of this many.
 _PAIRS_EVERY = 6
 _SCATTERED_SHARE = 0.3  # of the steps with pile-up
 
@@ -79,7 +79,7 @@ class SegmentationTask(Task):
         return total
 
     def _changed(self, sample: LabelledHits) -> tuple[LabelledHits, bool]:
-        """The hits, and whether they were put into new events, which the truth does not describe."""
+        """The hits, and whether they are now in new events, which have no event truth."""
         scales, config = self.model.normalization, self.config
         if config.vary_readout and torch.rand(()) < config.vary_readout:
             sample = vary_readout(sample, scales.value_scale, not scales.whole_positions)

@@ -20,9 +20,11 @@ from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.nova_sparse import NovaSparseWriter, default_map
 from pyg_hep.io.opening import Source, open_files
+from pyg_hep.io.origin import Origin
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.particles import direction
 from pyg_hep.io.pixels import MAX_MAP_SIDE
+from pyg_hep.io.replacing import require_own_output
 from pyg_hep.io.tables import TableWriter
 from pyg_hep.io.tables.arrow_files import require_pyarrow
 from pyg_hep.progress import progress_bar
@@ -57,10 +59,17 @@ class _Target(NamedTuple):
     writer: Callable[[Path], Any]
     fit: Callable[[HitColumns, _Losses], HitColumns] = lambda block, _: block
     row_numbers: int = 1
+    kind: str = "HDF5"
 
 
 def convert(
-    data: Source, out: PathLike, to: str, *, allow_loss: bool = False, progress: bool = True
+    data: Source,
+    out: PathLike,
+    to: str,
+    *,
+    allow_loss: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
 ) -> dict[str, int]:
     """Write events in another layout, streaming them.
 
@@ -70,6 +79,7 @@ def convert(
         out: The file to write.
         to: `nova-sparse`, `epic-cells`, `epic-images`, `calochallenge`, `csv` or `parquet`.
         allow_loss: Drop or move what the layout cannot hold. Without it, that is an error.
+        overwrite: Replace `out` even if it is not an earlier output of this call.
         progress: Show a progress bar.
 
     Returns:
@@ -80,12 +90,15 @@ def convert(
         raise InputError(f"{to}: no such layout; there is {', '.join(_TARGETS)}")
     dataset = open_files(data)
     target, losses = make(dataset), _Losses(dataset.name, allow_loss)
+    require_own_output(out, "convert", target.kind, overwrite, dataset.inputs)
     renumber, events, hits = not dataset.has_distinct_numbers(), 0, 0
     with (
         atomic_file(out, dataset.inputs) as scratch,
         target.writer(scratch) as writer,
         progress_bar(progress, "converting", len(dataset)) as bar,
     ):
+        if target.kind == "HDF5":
+            writer.set_attributes(**Origin(command="convert").attributes())
         blocks = dataset.blocks(max(_DENSE_NUMBERS // target.row_numbers, 1))
         for block in blocks if len(dataset) else [dataset.columns([])]:
             bar.update(len(block.sizes))
@@ -185,7 +198,7 @@ def _within(grid: Grid | Cylinder, block: HitColumns, losses: _Losses) -> HitCol
 def _table(parquet: bool, dataset: EventFiles) -> _Target:
     require_pyarrow(dataset.name)
     settings = parquet, dataset.geometry, dataset.views, dataset.classes, dataset.are_voxels
-    return _Target(lambda path: TableWriter(path, *settings))
+    return _Target(lambda path: TableWriter(path, *settings), kind="Parquet" if parquet else "CSV")
 
 
 _TARGETS: dict[str, Callable[[EventFiles], _Target]] = {

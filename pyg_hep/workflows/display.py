@@ -10,12 +10,13 @@ from torch_geometric.data import HeteroData
 from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
+from pyg_hep.io.opening import with_trained_classes
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model, Segmenter
 from pyg_hep.models.generation.showers import showers_on_grid
-from pyg_hep.pretrained.bundled import SEGMENTERS
 from pyg_hep.schema import CELL, IDENTIFIERS
-from pyg_hep.workflows.models import generator_for, require_same_units, resolve_model, segmenter_for
+from pyg_hep.workflows.models import generator_for, resolve_model, segmenter_for
+from pyg_hep.workflows.suitability import require_whole_pixels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,8 +51,8 @@ def show(
             f"{dataset.name}: has {len(dataset):,} events, counted from 0, so no event {event}"
         )
     if isinstance(dataset.geometry, PixelMap):
-        model = _default_segmenter(dataset, event) if model == "default" else model
-        hits, classes, inputs = _segmented(dataset, event, model)
+        chosen = _default_segmenter(dataset) if model == "default" else model
+        hits, classes, inputs = _segmented(dataset, event, chosen)
         figure = plot.plot_event(hits, classes, f"Event {_place(dataset, hits)}", zoom)
     else:
         rows, inputs = _showers(dataset, event, None if model == "default" else model)
@@ -61,18 +62,14 @@ def show(
     return figure
 
 
-def _default_segmenter(dataset: EventDataset, event: int) -> Segmenter | None:
+def _default_segmenter(dataset: EventDataset) -> Segmenter | None:
     """The bundled one for these views, if it suits the data."""
-    if dataset.views not in SEGMENTERS:
+    try:
+        segmenter = segmenter_for(dataset, None)[0]
+        dataset.with_classes(segmenter.classes, "the model")
+    except InputError:
         return None
-    model = resolve_model(SEGMENTERS[dataset.views], Segmenter)[0]
-    in_pixels = not (dataset.columns([event]).hits["pos"] % 1).any()
-    suits = (
-        ("y" not in dataset.optional or set(dataset.classes) <= set(model.classes))
-        and all(map(dataset.has_feature, model.features))
-        and (in_pixels or not model.normalization.whole_positions)
-    )
-    return model if suits else None
+    return segmenter
 
 
 def _segmented(
@@ -80,8 +77,10 @@ def _segmented(
 ) -> tuple[HeteroData, tuple[str, ...], list[Path]]:
     if model is None:
         return dataset[event], dataset.classes, dataset.inputs
+    segmenter = resolve_model(model, Segmenter)[0]
+    dataset = with_trained_classes(dataset, segmenter.classes, segmenter.labels)
     segmenter, dataset, inputs = segmenter_for(dataset, model)
-    require_same_units(dataset, dataset.columns([event]), segmenter)
+    require_whole_pixels(dataset, dataset.as_seen(dataset.columns([event])), segmenter)
     hits = dataset.with_classes(segmenter.classes, "the model")[event]
     return segmenter.annotate(hits), segmenter.classes, inputs
 
@@ -93,7 +92,9 @@ def _showers(
     shower, grid = dataset[event], dataset.require_showers("drawing", particles=False)
     title = f"Shower {_place(dataset, shower)}"
     if "momentum" in shower:
-        title += f": {float(shower.momentum):.3g} GeV at {float(shower.theta):.1f}\N{DEGREE SIGN}"
+        title += f": {float(shower.momentum):.3g} GeV"
+    if "theta" in shower:
+        title += f" at {float(shower.theta):.1f}\N{DEGREE SIGN}"
     cells, energy = shower[CELL].pos.numpy(), shower[CELL].x[:, 0].numpy()
     if not isinstance(grid, FreeCells):
         with naming(dataset.name):

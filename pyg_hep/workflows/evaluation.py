@@ -12,9 +12,11 @@ import numpy as np
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import PixelMap
 from pyg_hep.io.event_files import EventFiles
-from pyg_hep.io.opening import Source, expand_paths, open_files
-from pyg_hep.io.outputs import PathLike, atomic_files, real_path, require_writable
+from pyg_hep.io.opening import Source, expand_paths, open_files, with_options, with_trained_classes
+from pyg_hep.io.origin import in_job_order
+from pyg_hep.io.outputs import PathLike, atomic_files, real_path
 from pyg_hep.io.predictions import Predictions
+from pyg_hep.io.replacing import require_own_output
 from pyg_hep.metrics import EventScores, SegmentationScores, ShowerSample
 from pyg_hep.metrics.curves import ProngCurves
 from pyg_hep.progress import progress_bar
@@ -36,6 +38,7 @@ def evaluate(
     result: PathLike | Sequence[PathLike] | Mapping[str, PathLike],
     out: PathLike | None = None,
     *,
+    overwrite: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Score a segmentation against its truth, or generated showers against Geant4's.
@@ -46,6 +49,7 @@ def evaluate(
             compared at once: give a list of files, or a file for each name. The files of a job
             array are one result: give them as one glob pattern.
         out: A folder for `metrics.json` and the figures.
+        overwrite: Replace a `metrics.json` even if it is not an earlier output of this call.
         progress: Show a progress bar.
 
     Returns:
@@ -54,7 +58,7 @@ def evaluate(
     dataset, results = open_files(truth), _named(result)
     inputs = [*dataset.inputs, *expand_paths(list(results.values()))]
     if out is not None:
-        require_writable([Path(out, _METRICS_FILE)], inputs)
+        require_own_output(Path(out, _METRICS_FILE), "evaluate", "JSON", overwrite, inputs)
     score = _score_segmentation if isinstance(dataset.geometry, PixelMap) else _score_showers
     scores, draw = score(dataset, results, progress)
     metrics = {"format_version": _FORMAT_VERSION, **scores}
@@ -89,6 +93,9 @@ def _score_segmentation(
 ) -> tuple[dict[str, Any], Figures]:
     dataset.require_map("scoring", truth=True)
     predictions, hits = Predictions(expand_paths(list(results.values()))), int(dataset.sizes.sum())
+    dataset = with_trained_classes(dataset, predictions.classes, predictions.reading.classes)
+    if not dataset.options.of_units():
+        dataset = with_options(dataset, **predictions.reading.of_units())
     known = dataset.with_classes(predictions.classes, str(next(iter(results.values()))))
     # Scores list the classes in the truth's order, and then any that only the model has.
     classes = tuple(dict.fromkeys([*dataset.classes, *known.classes]))
@@ -147,9 +154,12 @@ def _score_segmentation(
 def _score_showers(
     dataset: EventFiles, results: dict[str, PathLike], progress: bool
 ) -> tuple[dict[str, Any], Figures]:
-    dataset.require_grid("comparing")
+    dataset.require_grid("comparing", particles=False)
+    dataset.require_fields("comparing", "momentum")
     options = dataset.options.model_dump(exclude_none=True)
     files = {name: open_files(path, **options) for name, path in results.items()}
+    for data in files.values():
+        in_job_order([reader.file for reader in data.readers], one_result=True)
     truth = _summarize(dataset)
     samples = {name: _summarize(data) for name, data in files.items()}
     for name, sample in samples.items():
@@ -185,7 +195,7 @@ def _summarize(dataset: EventFiles) -> ShowerSample:
     grid = dataset.require_grid("comparing", particles=False)
     if not len(dataset):
         raise InputError(f"{dataset.name}: has no showers to compare")
-    sample = ShowerSample(grid, dataset.are_voxels, "momentum" in dataset.optional)
+    sample = ShowerSample(grid, dataset.are_voxels, "theta" in dataset.optional)
     for block in dataset.blocks():
         unknown = np.full(len(block.sizes), np.nan)
         momentum, theta = (block.events.get(name, unknown) for name in ("momentum", "theta"))

@@ -5,6 +5,7 @@ from pathlib import Path
 from pyg_hep.errors import InputError, naming
 from pyg_hep.export import to_onnx
 from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.io.replacing import require_own_output
 from pyg_hep.models import Model, Segmenter
 from pyg_hep.pretrained import DEFAULT_SEGMENTER, load_model, model_path
 
@@ -17,6 +18,7 @@ def export_onnx(
     *,
     steps: int | None = None,
     whole_events: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Write a model as one ONNX file, which takes one event, or one particle, at a time.
 
@@ -25,12 +27,14 @@ def export_onnx(
         model: A segmenter or a point-cloud generator, or anything that `load_model` takes.
         steps: For a diffusion model. The default is its own.
         whole_events: For a segmenter: also give the event's vertex, class and energy.
+        overwrite: Replace `out` even if it is not an earlier output of this call.
 
     Returns:
         `out`.
     """
     inputs = [] if isinstance(model, Model) else [model_path(model)]
     found = model if isinstance(model, Model) else load_model(model)
+    require_own_output(out, "export", "ONNX", overwrite, inputs)
     with atomic_file(out, inputs) as scratch, naming(str(model) if inputs else "the model"):
         if steps is not None and isinstance(found, Segmenter):
             raise InputError("steps are for a diffusion model, but this is a segmenter")

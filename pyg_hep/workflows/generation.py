@@ -13,10 +13,13 @@ from pyg_hep.geometry import Cylinder
 from pyg_hep.io.calo_challenge import CaloChallengeWriter
 from pyg_hep.io.epic_cells import EpicCellsWriter
 from pyg_hep.io.epic_images import EpicImagesWriter
+from pyg_hep.io.origin import Origin, chosen_seed, digest
 from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.io.replacing import require_own_output
 from pyg_hep.io.showers import ShowerWriter
 from pyg_hep.models import Model, ShowerGenerator
 from pyg_hep.pretrained import DEFAULT_GENERATOR
+from pyg_hep.pretrained.model_file import model_digest
 from pyg_hep.progress import progress_bar
 from pyg_hep.workflows.jobs import Job, job_share
 from pyg_hep.workflows.models import generator_for, resolve_model
@@ -34,10 +37,11 @@ def generate(
     theta: float | None = None,
     phi: float | None = None,
     events: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     steps: int | None = None,
     job: Job = (0, 1),
     device: str | None = None,
+    overwrite: bool = False,
     progress: bool = True,
 ) -> Path:
     """Write showers as ePIC cells, as ePIC images for an image model, or as a CaloChallenge file.
@@ -50,12 +54,14 @@ def generate(
         theta: With `momentum`, in degrees. The default is drawn as in training.
         phi: In degrees. The default is drawn as in training.
         events: How many showers have `momentum`.
-        seed: The same seed gives the same showers.
+        seed: The same seed gives the same showers. The default is a fresh one, which the file
+            stores.
         steps: For a diffusion model. The default is its own.
         job: For an array: this job's number, from 0, and how many jobs share the showers.
-            Together they give the showers of one job.
+            With one seed, they give the showers of one job.
         device: `cpu`, `cuda` or `cuda:N`. By default a model stays where it is, and a file is
             loaded onto the GPU if there is one.
+        overwrite: Replace `out` even if it is not an earlier output of this call.
         progress: Show a progress bar.
 
     Returns:
@@ -80,19 +86,25 @@ def generate(
     else:
         raise InputError("expected either like, or a momentum and a number of events above 0")
     size, on_cpu = generator.design.batch_showers, generator.particles.quantiles.is_cpu
-    share = job_share(job, out, events)
+    require_own_output(out, "generate", "HDF5", overwrite, inputs)
+    share, chosen = job_share(job, out, events), chosen_seed(seed)
+    asked = (momentum, theta) if like is None else (momenta, thetas)
+    request = digest(*asked, phi, events, steps)
+    origin = Origin(
+        command="generate", model=model_digest(generator), request=request, seed=chosen, job=job
+    )
 
     def draw(first: int) -> Any:
         rows = slice(first, min(first + size, share.stop))
         angles = None if thetas is None else thetas[rows].copy()
-        return generator.draw(momenta[rows].copy(), angles, phi, seed, first, steps)
+        return generator.draw(momenta[rows].copy(), angles, phi, chosen, first, steps)
 
     with (
         atomic_file(out, inputs) as scratch,
-        _layout(generator)(scratch, generator.output_grid) as writer,
+        _layout(generator)(scratch, generator.output_grid, has_phi=True) as writer,
         progress_bar(progress, "generating", len(share), unit=" showers") as bar,
     ):
-        writer.set_attributes(job=job)
+        writer.set_attributes(**origin.attributes())
         threads = torch.get_num_threads() if on_cpu else 1
         with map_in_threads(draw, share[::size], threads) as batches:
             for particles, cells in batches:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from pyg_hep.errors import InputError
 from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.origin import Origin
 from pyg_hep.io.outputs import PathLike, real_path
 
 __all__ = ["Job", "job_share"]
@@ -20,8 +21,8 @@ def job_share(job: Job, out: PathLike, events: int, cost: NDArray | None = None)
     if not 0 <= number < jobs:
         raise InputError(f"expected a job from 0 to {jobs - 1} of {jobs}, got {number}")
     if jobs > 1 and real_path(out).is_file() and h5py.is_hdf5(real_path(out)):
-        other = np.ravel(HDF5File(out).attribute("job")).tolist()
-        if other[1:] == [jobs] and other[0] != number:
+        other = Origin.of(HDF5File(out)).job
+        if other[1] == jobs and other[0] != number:
             raise InputError(
                 f"{out}: holds the share of job {other[0]}; give each job its own file"
             )

@@ -1,17 +1,21 @@
 """Turns a call's `model` argument into a model that suits the data."""
 
+import copy
 from pathlib import Path
 from typing import TypeVar
+
+from torch_geometric.data import HeteroData
+from torch_geometric.transforms import Compose
 
 from pyg_hep.data import EventDataset
 from pyg_hep.devices import choose_device
 from pyg_hep.errors import InputError, naming
-from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model, Segmenter, ShowerGenerator
 from pyg_hep.pretrained import bundled_segmenter, load_model, model_path
+from pyg_hep.workflows.suitability import require_same_units
 
-__all__ = ["generator_for", "require_same_units", "resolve_model", "segmenter_for"]
+__all__ = ["generator_for", "resolve_model", "segmenter_for"]
 
 Kind = TypeVar("Kind", Segmenter, ShowerGenerator)
 
@@ -53,17 +57,17 @@ def segmenter_for(
     if not segmenter.sees_only_offsets and stated and size != segmenter.geometry:
         raise InputError(f"{dataset.name}: has {size}, but the model has {segmenter.geometry}")
     dataset = dataset.with_features(segmenter.features, str(model) if files else "the model")
+    if dataset.options.pos_scale is not None and segmenter.normalization.whole_positions:
+        dataset = copy.copy(dataset)
+        dataset.transform = Compose([_round_positions, *filter(None, [dataset.transform])])
+    require_same_units(dataset, segmenter)
     return segmenter, dataset, [*files, *dataset.inputs]
 
 
-def require_same_units(dataset: EventDataset, block: HitColumns, segmenter: Segmenter) -> None:
-    """Refuse measured positions, such as centimetres, for a model that was trained on pixels."""
-    pos = block.hits["pos"]
-    if segmenter.normalization.whole_positions and (between := pos != pos.round()).any():
-        raise InputError(
-            f"{dataset.name}: has positions between pixels, such as {pos[between][0]:g}, but the "
-            f"model was trained on whole pixels, in {segmenter.geometry}"
-        )
+def _round_positions(event: HeteroData) -> HeteroData:
+    for hits in event.node_stores:
+        hits.pos = hits.pos.round()
+    return event
 
 
 def generator_for(

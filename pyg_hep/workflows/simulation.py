@@ -7,7 +7,9 @@ from typing import Any
 import joblib
 
 from pyg_hep.errors import InputError
+from pyg_hep.io.origin import Origin, chosen_seed, digest
 from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.io.replacing import require_own_output
 from pyg_hep.progress import progress_bar
 from pyg_hep.sim import ArgonSetup, CalorimeterSetup, NovaSetup, run_simulation
 from pyg_hep.sim.run import Setup
@@ -26,8 +28,9 @@ def simulate(
     events: int,
     out: PathLike,
     *,
-    seed: int = 0,
+    seed: int | None = None,
     jobs: int | None = None,
+    overwrite: bool = False,
     progress: bool = True,
     **settings: Any,
 ) -> Path:
@@ -37,8 +40,10 @@ def simulate(
         detector: `nova` writes the NOvA sparse layout, `argon` NuML, and `calorimeter` ePIC cells.
         events: How many.
         out: The HDF5 file to write.
-        seed: Different seeds give independent events. The number of jobs changes nothing.
+        seed: The same seed gives the same events, with any number of jobs. The default is a fresh
+            one, which the file stores.
         jobs: Worker processes. The default is one a core.
+        overwrite: Replace `out` even if it is not an earlier output of this call.
         progress: Show a progress bar.
         **settings: Those of `NovaSetup`, `ArgonSetup` or `CalorimeterSetup` in `pyg_hep.sim`.
 
@@ -48,15 +53,19 @@ def simulate(
     if detector not in _SETUPS:
         raise InputError(f"{detector}: expected the detector {' or '.join(_SETUPS)}")
     jobs = joblib.cpu_count() if jobs is None else jobs
-    if events < 1 or jobs < 1 or seed < 0:
-        raise InputError("expected at least 1 event and 1 job, and a seed of at least 0")
+    if events < 1 or jobs < 1:
+        raise InputError("expected at least 1 event and 1 job")
     setup = _SETUPS[detector].read(settings, detector)
+    require_own_output(out, "simulate", "HDF5", overwrite)
+    seed = chosen_seed(seed)
+    origin = Origin(command="simulate", request=digest(setup), seed=seed)
     with (
         atomic_file(out) as scratch,
         setup.writer(scratch) as writer,
         closing(run_simulation(setup, events, seed, jobs)) as chunks,
         progress_bar(progress, "simulating", events) as bar,
     ):
+        writer.set_attributes(**origin.attributes())
         for count, rows, _ in chunks:
             writer.append(*rows)
             bar.update(count)

@@ -188,6 +188,8 @@ def test_a_dropped_or_misshapen_dataset_is_refused_or_does_not_matter(layout, tm
     outcomes = []
     for name in whole.keys() - {"cvnmap_shape"}:
         for change in changes.values():
+            if (name, change) == ("steps/cell_id", None):  # such a file is one of points
+                continue
             damaged = {key: rows for key, rows in whole.items() if key != name}
             with h5py.File(path := tmp_path / "damaged.h5", "w") as file:
                 file.update(damaged | ({name: change(whole[name])} if change else {}))

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import layouts
 
 needs_tables = pytest.mark.skipif(not find_spec("pyarrow"), reason="needs the tables extra")
-needs_root = pytest.mark.skipif(not find_spec("uproot"), reason="needs the root extra")
+needs_root = pytest.mark.skipif(not find_spec("uproot"), reason="needs the edm4hep extra")
 CLASS_OF_CODE = np.array([0, 2, 1, 3, -1, 5, -1, 4])
 RAGGED = [([0, 5, 10, 30], 1), ([0], 1), ([0, 2, 4, 6, 8, 12], 10), ([0, 10, 50], 4), ([0], 1)]
 

@@ -37,6 +37,7 @@ def test_an_absent_class_is_undefined_and_leaves_the_mean():
         "prongs": 0,
         "auc": None,
         "calibration_error": 0,
+        "completeness": None,
         "efficiency": None,
         "purity": None,
     }

@@ -44,7 +44,7 @@ def test_no_shower_holds_more_than_its_particle_or_runs_on():
     model.design.network.layer_bias.weight.data[:, :2] += torch.tensor([-50.0, 5])  # never stop
     model.design.network.energy_bias.weight.data += 9 * torch.arange(64)  # always the most
     model.design.max_level.fill_(3)
-    showers = model.generate([1.1, 2, 100])
+    showers = model.generate([1.1, 2, 100], seed=0)
     energy = ops.segment_sum(showers["cell"].x[:, 0], showers["cell"].batch, 3)
     assert (energy <= showers.momentum).all()
     assert energy[0] > 0.9

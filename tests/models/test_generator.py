@@ -27,7 +27,7 @@ def model(request):
 
 
 def test_a_detector_could_read_out_every_shower(model):
-    grid, showers = model.output_grid, model.generate(MOMENTA)
+    grid, showers = model.output_grid, model.generate(MOMENTA, seed=0)
     cells = showers["cell"]
     exact = (cells.pos.numpy() - grid.origin) / grid.pitch
     assert len(exact) > 0
@@ -89,7 +89,7 @@ def test_phi_outside_a_sector_that_spans_the_branch_cut_is_refused():
 
 @pytest.mark.parametrize("name", ["epic-fpcd", "epic-showers"])
 def test_the_bundled_models_showers_point_where_they_are_told(name):
-    showers = pyg_hep.load_model(name).generate([60.0] * 4, 17, [0, 90, 135, -45])
+    showers = pyg_hep.load_model(name).generate([60.0] * 4, 17, [0, 90, 135, -45], seed=0)
     for shower in showers.to_data_list():
         x, y, z = (shower["cell"].x * shower["cell"].pos).sum(dim=0).tolist()
         assert math.degrees(math.atan2(math.hypot(x, y), z)) == pytest.approx(17, abs=1)

@@ -19,7 +19,7 @@ def test_voxels_are_sorted_half_open_cells_of_each_event(seed):
 
 
 def test_keys_that_would_overflow_are_refused():
-    with pytest.raises(ValueError, match="too small"):
+    with pytest.raises(ValueError, match="too many"):
         ops.assign_voxels(torch.tensor([[-1e6] * 3, [1e6] * 3]), 1e-3)
     assert ops.assign_voxels(torch.tensor([[-1e6, 0], [1e6, 1e6]]), 1e-3).voxel.tolist() == [0, 1]
 

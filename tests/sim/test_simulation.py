@@ -34,7 +34,7 @@ def test_missing_data_sets_are_explained_and_nothing_is_written(tmp_path, monkey
     with pytest.raises(InputError, match=r"data sets are missing.*GEANT4_DATA_DIR"):
         pyg_hep.simulate("calorimeter", 1, tmp_path / "a.h5")
     monkeypatch.setattr(errors, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install 'pyg_hep\[sim\]'"):
+    with pytest.raises(InputError, match="needs the sim extra: pip install geant4.pybind"):
         pyg_hep.simulate("nova", 1, tmp_path / "a.h5")
     assert list(tmp_path.iterdir()) == []
 
@@ -59,7 +59,7 @@ def test_bad_settings_are_refused(tmp_path, detector, settings, message):
 def test_jobs_change_nothing_and_no_event_repeats(tmp_path):
     one, two, other = (
         read(pyg_hep.simulate("calorimeter", 60, tmp_path / "a.h5", momentum=(3, 3), **options))
-        for options in ({"jobs": 1}, {"jobs": 2}, {"jobs": 2, "seed": 1})
+        for options in ({"jobs": 1, "seed": 0}, {"jobs": 2, "seed": 0}, {"jobs": 2})
     )
     assert np.array_equal(one["hcal_cells"], two["hcal_cells"])
     assert len(np.unique(np.r_[two["cluster"][:, 2], other["cluster"][:, 2]])) == 120
@@ -71,7 +71,7 @@ def test_muons_in_another_grid_follow_the_recorded_direction(tmp_path):
     settings = {"particle": "mu-", "momentum": (20, 30), "theta": (2, 4), "threshold": 1e-4}
     grid = {"cells": (40, 50, 12), "pitch": (20, 16, 10)}
     showers = pyg_hep.open_dataset(
-        pyg_hep.simulate("calorimeter", 8, tmp_path / "a.h5", **settings, **grid)
+        pyg_hep.simulate("calorimeter", 8, tmp_path / "a.h5", **settings, **grid, seed=0)
     )
     assert showers.geometry.shape == (40, 50, 12)
     for shower in showers:
@@ -85,7 +85,7 @@ def test_muons_in_another_grid_follow_the_recorded_direction(tmp_path):
 @needs_geant4
 @pytest.mark.slow
 def test_neutrino_events_resemble_the_bundled_ones(tmp_path):
-    events = pyg_hep.simulate("nova", 150, tmp_path / "a.h5")
+    events = pyg_hep.simulate("nova", 150, tmp_path / "a.h5", seed=0)
     found = pyg_hep.info(events)
     assert found["events"] == 150
     assert found["hits_an_event"]["mean"] == pytest.approx(133, rel=0.25)
@@ -106,7 +106,7 @@ def distance_to_vertex(events):
 @needs_geant4
 @pytest.mark.slow
 def test_busy_events_have_cosmic_muons_and_their_largest_interaction_s_truth(tmp_path):
-    path = pyg_hep.simulate("nova", 60, tmp_path / "a.h5", cosmic_rays=2, pile_up=0.5, jobs=1)
+    path = pyg_hep.simulate("nova", 60, tmp_path / "a.h5", cosmic_rays=2, pile_up=0.5, seed=0)
     found, events = pyg_hep.info(path), pyg_hep.open_dataset(path)
     assert found["hits_an_event"]["mean"] > 250
     assert found["hits_by_class"]["muon"] > 0.4 * found["hits"]
@@ -117,7 +117,7 @@ def test_busy_events_have_cosmic_muons_and_their_largest_interaction_s_truth(tmp
 @needs_geant4
 @pytest.mark.slow
 def test_argon_events_resemble_the_bundled_ones_and_have_their_truth(tmp_path):
-    path = pyg_hep.simulate("argon", 60, tmp_path / "a.h5", energy=(1, 1.5), jobs=1)
+    path = pyg_hep.simulate("argon", 60, tmp_path / "a.h5", energy=(1, 1.5), seed=0)
     events = pyg_hep.open_dataset(path)
     truth = events.columns(range(60))
     assert ((truth.events["energy"] > 0.999) & (truth.events["energy"] < 1.501)).all()

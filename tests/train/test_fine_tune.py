@@ -17,6 +17,7 @@ def test_known_classes_keep_their_logits_whatever_their_order(tmp_path):
     classes = {"hadron": ["proton", "pion"], "photon": "photon", "muon": "muon"}
     events, source = pyg_hep.open_dataset(data, classes=classes), pyg_hep.load_model("nova-hpst")
     model = pyg_hep.train_model(config, events, tmp_path / "run", init="nova-hpst")
+    model.backbone.scales = source.normalization  # and not those of these few events
     (logits, prongs), (old_logits, old_prongs) = model(events[0]), source(events[0])
     assert model.classes == tuple(classes)
     assert_close([logits[:, 1:], prongs], [old_logits[:, [4, 1]], old_prongs], atol=1e-3, rtol=0)

@@ -152,7 +152,8 @@ def test_a_process_that_is_killed_gives_one_message(tmp_path, monkeypatch):
 def test_a_launcher_must_agree_with_the_config(monkeypatch):
     with pytest.raises(InputError, match=r"expected 2 x 4 processes.* started 1"):
         launched_cluster(TrainingConfig(nodes=2, processes=4))
-    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "3")
+    for name in "SLURM_NTASKS", "SLURM_STEP_NUM_TASKS":
+        monkeypatch.setenv(name, "3")
     assert launched_cluster(TrainingConfig()) is None
     with pytest.raises(InputError, match="started 3"):
         launched_cluster(TrainingConfig(processes=2))

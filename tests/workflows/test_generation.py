@@ -39,7 +39,7 @@ def test_like_copies_the_particles_and_the_seed_decides_the_showers(geant4, tmp_
 
 def test_showers_of_one_momentum_all_differ_and_draw_their_angles_as_in_training(tmp_path):
     model = small_generator("fpcd-paper")
-    showers = read(pyg_hep.generate(tmp_path / "g.h5", model, momentum=10, events=200))
+    showers = read(pyg_hep.generate(tmp_path / "g.h5", model, momentum=10, events=200, seed=0))
     momentum, theta, energy, _ = showers["cluster"].T
     assert (momentum == 10).all()
     assert len(np.unique(energy[energy > 0])) == (energy > 0).sum() > 100
@@ -53,10 +53,14 @@ def test_threads_change_nothing_and_are_handed_back(name, tmp_path, monkeypatch)
     monkeypatch.setattr(type(model.design), "batch_showers", 7)
     for threads in 1, 3:
         torch.set_num_threads(threads)
-        files.append(read(pyg_hep.generate(tmp_path / "g.h5", model, momentum=10, events=40)))
+        files.append(
+            read(pyg_hep.generate(tmp_path / "g.h5", model, momentum=10, events=40, seed=0))
+        )
         assert torch.get_num_threads() == threads
     np.testing.assert_equal(*files)
-    assert np.array_equal(files[0]["cluster"][:, 3], model.generate([10.0] * 40)["cell"].ptr.diff())
+    assert np.array_equal(
+        files[0]["cluster"][:, 3], model.generate([10.0] * 40, seed=0)["cell"].ptr.diff()
+    )
 
 
 def test_response_and_resolution_in_bins_of_momentum(geant4, tmp_path):
@@ -93,7 +97,7 @@ def test_a_generator_learns_another_grid_from_its_file(tmp_path):
     training = {"batch_showers": 20, "learning_rate": 0.03, "epochs": 4}
     config = RunConfig(generator=GENERATORS["showers"], training=training)
     model = pyg_hep.train_model(config, tmp_path / "toy.h5", tmp_path / "run", progress=False)
-    cells = model.generate(3, theta[:50], phi[:50])["cell"]
+    cells = model.generate(3, theta[:50], phi[:50], seed=0)["cell"]
     expected = {*map(tuple, np.column_stack([np.arange(50).repeat(6), line(theta[:50], phi[:50])]))}
     found = {*map(tuple, np.column_stack([cells.batch, grid.locate(cells.pos.numpy())]))}
     assert len(found & expected) > 0.9 * len(found | expected)
@@ -101,7 +105,9 @@ def test_a_generator_learns_another_grid_from_its_file(tmp_path):
 
 
 def test_cells_and_images_are_compared_together(geant4, tmp_path):
-    images = pyg_hep.generate(tmp_path / "$_i.h5", small_generator("caloscore"), like=geant4)
+    images = pyg_hep.generate(
+        tmp_path / "$_i.h5", small_generator("caloscore"), like=geant4, seed=0
+    )
     assert read(images)["calo_images"].shape == (70, 11, 11, 11)
     scores = pyg_hep.evaluate(geant4, [geant4, images], tmp_path / "out")["generators"]
     assert set(scores["geant4"]["cell_emd"].values()) == {0}
@@ -161,6 +167,8 @@ def test_the_display_holds_all_of_a_shower_s_energy_in_each_view(geant4):
 @pytest.mark.parametrize(("model", "auc"), [("epic-showers", 0.55), ("epic-fpcd", 0.85)])
 def test_the_bundled_models_against_the_yardstick(model, auc, tmp_path):
     geant4 = SHARED / "data/calorimeter_validation.h5"
-    scores = yardstick("showers", geant4, pyg_hep.generate(tmp_path / "g.h5", model, like=geant4))
+    scores = yardstick(
+        "showers", geant4, pyg_hep.generate(tmp_path / "g.h5", model, like=geant4, seed=0)
+    )
     assert scores["classifier_auc"] <= auc
     assert scores["invalid_hit_share"] == 0

@@ -19,7 +19,9 @@ def test_predictions_of_an_array_are_those_of_one_job(tmp_path, jobs):
     expected = pyg_hep.evaluate(data, whole)["confusion_matrix"]
     for result in paths[::-1], tmp_path / "p*.h5":
         assert pyg_hep.evaluate(data, result)["confusion_matrix"] == expected
-    with pytest.raises(InputError, match=f"one from each job.* got the jobs 1/{jobs}, 2/{jobs}"):
+    with pytest.raises(
+        InputError, match=f"one file from each job.* got the jobs 1/{jobs}, 2/{jobs}"
+    ):
         pyg_hep.evaluate(data, paths[1:])
     with pytest.raises(InputError, match="holds the share of job 0"):
         pyg_hep.predict(data, paths[0], model, job=(1, jobs))
@@ -30,7 +32,9 @@ def test_showers_of_an_array_are_those_of_one_job(tmp_path, name):
     model = small_generator(name)
 
     def showers(*job):
-        path = pyg_hep.generate(tmp_path / f"{job}.h5", model, momentum=3, events=4, job=job)
+        path = pyg_hep.generate(
+            tmp_path / f"{job}.h5", model, momentum=3, events=4, job=job, seed=0
+        )
         return read(path)["cluster"]
 
     assert_close(

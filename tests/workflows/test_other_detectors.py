@@ -49,8 +49,9 @@ def test_three_views(tmp_path, layout, name):
     assert len(pyg_hep.show(data).axes) == 6  # the bundled model does not suit it, so only truth
     with pytest.raises(InputError, match="has the views u, v, y, but the model expects xz, yz"):
         pyg_hep.predict(data, tmp_path / "q.h5", "nova-hpst")
-    with pytest.raises(InputError, match=r"has the classes background, .* has track, shower"):
-        pyg_hep.evaluate(data, tmp_path / "p.h5")
+    assert pyg_hep.evaluate(data, tmp_path / "p.h5") == scores
+    with pytest.raises(InputError, match=r"has the classes muon, but .* has track, shower"):
+        pyg_hep.evaluate(pyg_hep.open_dataset(data, classes=["muon"]), tmp_path / "p.h5")
 
 
 @needs_onnx
@@ -77,7 +78,7 @@ def test_positions_in_other_units_are_measured_and_not_mistaken_for_pixels(tmp_p
     model = pyg_hep.train_model(config(tmp_path, "hpst"), in_cm, tmp_path / "cm")
     assert model.normalization.pixel == (13.25, 4)
     model = pyg_hep.train_model(config(tmp_path, "hpst"), table, tmp_path / "pixels")
-    with pytest.raises(InputError, match=r"has positions between pixels.*whole pixels"):
+    with pytest.raises(InputError, match=r"usually 13.2 and 4.* apart .* trained on 1 and 1"):
         pyg_hep.predict(in_cm, tmp_path / "p.h5", model)
     unlabelled = {name: rows for name, rows in in_cm.items() if name not in ("label", "prong")}
     assert pyg_hep.show(unlabelled).axes[0].get_title() == "Hits, XZ"
@@ -115,7 +116,7 @@ def test_calo_challenge(tmp_path, name):
     data, model, out = layouts.hdf5(tmp_path / "a.h5", truth), tmp_path / "run", tmp_path / "g.h5"
     xml = "--binning", layouts.binning_xml(tmp_path / "b.xml", RAGGED)
     run("train", config(tmp_path, name), "--data", data, *xml, "--out", model)
-    run("generate", "--like", data, *xml, "--model", model, "--out", out)
+    run("generate", "--like", data, *xml, "--model", model, "--out", out, "--seed", 0)
     found = read(out)
     assert (set(found), found["showers"].shape) == (set(truth), (40, 61))
     np.testing.assert_allclose(found["incident_energies"], truth["incident_energies"], rtol=1e-6)

@@ -126,7 +126,7 @@ def test_the_largest_float32_values_give_probabilities_and_the_home_folder_works
     monkeypatch.setenv("HOME", str(truth.parent))
     columns = read(truth)
     write(truth, columns | {"cvnmap_value": np.full(len(columns["cvnmap_value"]), 3e38)})
-    pyg_hep.predict("~/truth.h5", "~/p.h5")
+    pyg_hep.predict(pyg_hep.open_dataset("~/truth.h5", scale={"value": 1}), "~/p.h5")
     np.testing.assert_allclose(
         read(truth.parent / "p.h5")["class_probability"].sum(axis=1), 1, atol=1e-5
     )

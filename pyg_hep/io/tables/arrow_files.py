@@ -11,8 +11,10 @@ from pyg_hep.geometry import PixelMap
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.showers import read_geometry
-from pyg_hep.io.tables.dialect import find_dialect, plain_lines
+from pyg_hep.io.tables.dialect import doubtful_number, find_dialect, plain_lines
 from pyg_hep.io.tables.hit_table import Column, HitTable
+from pyg_hep.io.tables.roles import are_names
+from pyg_hep.io.tables.spreadsheet import unquoted
 from pyg_hep.settings import Settings
 
 __all__ = ["METADATA_KEY", "CsvFile", "ParquetFile", "TableDescription", "require_pyarrow"]
@@ -100,6 +102,11 @@ class CsvFile(HitTable):
             file.hold("dialect", lambda: find_dialect(file)),
             file.absolute.stat().st_size,
         )
+        if len(dialect.above) == len(dialect.names) and are_names(dialect.above, dialect.names):
+            raise file.error(
+                f"has a row of units or other text under its header "
+                f"({', '.join(dialect.names[:8])}); delete that row"
+            )
         self._dialect, self._cuts = dialect, [dialect.start]
         while (at := self._cuts[-1] + _CSV_CHUNK_BYTES) < size - _LONGEST_LINE:
             self._cuts.append(at + len(file.read_bytes(at, _LONGEST_LINE).splitlines(True)[0]))
@@ -111,9 +118,16 @@ class CsvFile(HitTable):
         import pyarrow
         from pyarrow import csv
 
-        all_names, separator, decimal, _ = self._dialect
+        all_names, separator, decimal, *_ = self._dialect
         start, stop = self._cuts[number : number + 2]
-        text, odd_rows = plain_lines(self.file.read_bytes(start, stop - start), separator), []
+        text, odd_rows = plain_lines(self.file.read_bytes(start, stop - start), self._dialect), []
+        # Where fields are set apart by semicolons, a point usually marks thousands.
+        doubt = separator == ";" and doubtful_number(text)
+        if doubt and doubtful_number(self.file.read_bytes(self._cuts[0], _LONGEST_LINE) + text):
+            raise self.file.error(
+                f"{doubt} could be a decimal or a thousand, in a file with semicolons; save it "
+                f"with no thousands marks, or with commas between its fields"
+            )
 
         def skip_or_stop(row: Any) -> str:
             odd_rows.append(row)
@@ -156,9 +170,9 @@ class CsvFile(HitTable):
                 raise self.file.error(
                     f"a quote is not closed in the row {line[:80].decode(errors='replace')!r}"
                 )
-            return [
-                _column(table[p], name, self.file) for p, name in zip(places, names, strict=True)
-            ]
+            named = zip(places, names, strict=True)
+            columns = [_column(table[place], name, self.file) for place, name in named]
+        return [own._replace(words=own.words and [*map(unquoted, own.words)]) for own in columns]
 
 
 def _column(chunked: Any, name: str, file: InputFile) -> Column:
@@ -176,7 +190,7 @@ def _column(chunked: Any, name: str, file: InputFile) -> Column:
     elif not _is_numeric(kind):
         coded = rows.dictionary_encode()
         words = [
-            word.decode(errors="replace") if isinstance(word, bytes) else str(word)
+            word.decode(errors="backslashreplace") if isinstance(word, bytes) else str(word)
             for word in coded.dictionary.to_pylist()
         ]
         rows = coded.indices

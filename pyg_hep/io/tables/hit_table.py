@@ -135,6 +135,7 @@ class HitTable(Reader):
             )
             no_hit = columns[marker].blanks()
             if no_hit.any():
+                self._without_blank_rows(self._columns(number, self._hit_roles))
                 used = ~(no_hit & columns["event"].blanks())
                 columns, no_hit = {r: c.rows(used) for r, c in columns.items()}, no_hit[used]
             self._empty_rows.append(row + np.flatnonzero(no_hit))
@@ -162,15 +163,20 @@ class HitTable(Reader):
             (self._names[f"+{name}"],) = columns_called(name, self._unused)
         return [*self._hit_roles, *(f"+{name}" for name in self.features)]
 
-    def _decode(self, columns: dict[str, Column]) -> dict[str, NDArray]:
+    def _without_blank_rows(self, columns: dict[str, Column]) -> dict[str, Column]:
+        """A row is no hit only if all of a hit's columns are blank in it."""
         marker = self._hit_roles[0]
-        if (no_hit := columns[marker].blank) is not None:
-            if not all(column.blanks()[no_hit].all() for column in columns.values()):
-                raise self.file.error(f"{self._names[marker]} has a NaN or a blank")
-            columns = {role: column.rows(~no_hit) for role, column in columns.items()}
+        if (no_hit := columns[marker].blank) is None:
+            return columns
+        if not all(column.blanks()[no_hit].all() for column in columns.values()):
+            raise self.file.error(f"{self._names[marker]} has a NaN or a blank")
+        return {role: column.rows(~no_hit) for role, column in columns.items()}
+
+    def _decode(self, columns: dict[str, Column]) -> dict[str, NDArray]:
+        marker, columns = self._hit_roles[0], self._without_blank_rows(columns)
         axes, value = (("plane", "cell"), "value") if marker == "view" else ("xyz", "energy")
         hits = {
-            "pos": np.column_stack([self._floats(role, columns[role]) for role in axes]),
+            "pos": np.column_stack([self._numbers(role, columns[role]) for role in axes]),
             "x": self._floats(value, columns[value]),
         }
         hits |= {name: self._floats(f"+{name}", columns[f"+{name}"]) for name in self.features}
@@ -251,6 +257,13 @@ class HitTable(Reader):
         labels = Labels.named(stored or (NOVA_CLASSES if usual else found))
         self._labels = labels.chosen(self, any_word=not all(map(is_whole, seen)))
         self.classes = self._labels.classes
+        spelled = seen | {name.casefold() for name in (*labels.classes, *NOVA_CLASSES)}
+        self.unmatched_classes = frozenset(
+            w
+            for w in self.options.class_labels()
+            if w.casefold() not in spelled and not is_whole(w)
+        )
+        self.drops_labels = bool((self._labels.of_distinct(list(seen)) == NONE).any())
         unknown = [text for text in seen if self._labels.of_distinct([text])[0] < NONE]
         if unknown or len(self.classes) > MAX_CLASSES:
             raise self.file.error(

@@ -11,7 +11,9 @@ __all__ = [
     "HIT_ROLES",
     "PARTICLE_ROLES",
     "TRUTH_ROLES",
+    "are_names",
     "columns_called",
+    "holds_numbers",
     "match_columns",
 ]
 
@@ -72,6 +74,19 @@ def match_columns(
                 f"choose with --columns {role}=NAME"
             )
     return {role: found[role][0] for role in used}
+
+
+def are_names(row: Sequence[str], rather_than: Sequence[str]) -> bool:
+    """Whether a row of text is more like a header than another, by the roles that it names."""
+    known = {"event", *HIT_ROLES, *CELL_ROLES, *(n for own in _OTHER_NAMES.values() for n in own)}
+    ours, theirs = (len(known & set(map(_plain, own))) for own in (row, rather_than))
+    return ours > max(theirs, 1)
+
+
+def holds_numbers(name: str) -> bool:
+    """Whether a column of this name has a role that no word can fill."""
+    roles = {"event", *IDENTIFIERS, *HIT_ROLES, *CELL_ROLES, *PARTICLE_ROLES} - {"view"}
+    return any(_plain(name) in (role, *_OTHER_NAMES.get(role, ())) for role in roles)
 
 
 def columns_called(wanted: str, names: Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.showers import write_geometry
 from pyg_hep.io.tables.arrow_files import METADATA_KEY, TableDescription
 from pyg_hep.io.tables.roles import PARTICLE_ROLES
+from pyg_hep.io.tables.spreadsheet import quoted
 from pyg_hep.schema import IDENTIFIERS, NONE
 
 __all__ = ["TableWriter"]
@@ -68,6 +69,7 @@ class TableWriter:
 
         def named(number: Any, names: Any) -> Any:
             indices = pyarrow.array(number.astype(np.int8), mask=number == NONE)
+            names = names if self._parquet else [*map(quoted, names)]
             return pyarrow.DictionaryArray.from_arrays(indices, pyarrow.array(names, "string"))
 
         table = {"view": named(hits["view"], self._description.views)}

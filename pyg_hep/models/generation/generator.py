@@ -10,6 +10,7 @@ from pyg_hep.data import to_batch
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import Calorimeter, Cylinder, Grid
 from pyg_hep.io.hits import HitColumns
+from pyg_hep.io.origin import chosen_seed
 from pyg_hep.models.generation.caloscore import CaloScore
 from pyg_hep.models.generation.cell_by_cell import CellByCell
 from pyg_hep.models.generation.config import GeneratorConfig
@@ -58,7 +59,7 @@ class ShowerGenerator(nn.Module):
         theta: Angles = None,
         phi: Angles = None,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         first: int = 0,
         steps: int | None = None,
     ) -> Batch:
@@ -68,19 +69,21 @@ class ShowerGenerator(nn.Module):
             momentum: In GeV: a number, or one for each shower.
             theta: In degrees from the z axis. The default is drawn as in training.
             phi: In degrees from the x axis. The default is drawn as in training.
-            seed: With its number, the seed decides a shower.
+            seed: With its number, the seed decides a shower. The default is a fresh one, which each
+                shower has as `seed`.
             first: The number of the first shower. The others count on from it.
             steps: For a diffusion design. The default is the config's.
 
         Raises:
             InputError: A momentum or angle is more than 1% outside the training range.
         """
+        seed = chosen_seed(seed)
         particles, (shower, cell, energy) = self.draw(momentum, theta, phi, seed, first, steps)
         count = len(particles["phi"])
         pos, view = self.output_grid.centres(cell), np.zeros(len(shower), np.int8)
         columns = HitColumns(
             np.bincount(shower, minlength=count),
-            {"event_id": first + np.arange(count), **particles},
+            {"event_id": first + np.arange(count), "seed": np.full(count, seed), **particles},
             {"view": view, "pos": pos, "x": energy[:, None]},
         )
         return to_batch(columns, [CELL])

@@ -132,7 +132,7 @@ class _PairScorer(nn.Module):
 
 
 def _pairs_of_fragments(fragments: Clusters, voxel_size: tuple[float, float]) -> Tensor:
-    """Neighbours with only a small gap between them. Only pieces say enough to bridge wider gaps."""
+    """Neighbours with only a small gap between them. Wider gaps are left to the pieces."""
     pairs = fragments.centres.nearest_in_view(_FRAGMENT_NEIGHBORS)
     low, high = fragments.lowest[:, :2], fragments.highest[:, :2]
     first, second = pairs.unbind()

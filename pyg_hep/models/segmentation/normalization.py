@@ -21,6 +21,8 @@ class Normalization(Settings):
     """Whether all positions were whole numbers, if that is known."""
     features: dict[str, tuple[float, PositiveFloat]] = Field(default_factory=dict)
     """The mean and the spread of each further feature of a hit, in the order of the inputs."""
+    usual: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """From `units.measure_usual`, to refuse data in other units."""
 
     def in_pixels(self, pos: Tensor) -> Tensor:
         """Positions in units of `pixel`."""

@@ -1,6 +1,6 @@
 """The one segmenter, of which `hpst`, `hpst-paper` and `gat` are configs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,6 +59,7 @@ class Segmenter(nn.Module):
         classes: The class names, in the order of the labels `y`.
         normalization: Scales of the training data, and of its further features.
         geometry: The size of its views, if that is known.
+        labels: The option `classes` of its training data, if that had one.
     """
 
     def __init__(
@@ -68,10 +69,12 @@ class Segmenter(nn.Module):
         classes: Sequence[str] = NOVA_CLASSES,
         normalization: Normalization | None = None,
         geometry: PixelMap | None = None,
+        labels: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         self.config, self.views, self.classes = config, tuple(views), tuple(classes)
         self.normalization, self.geometry = normalization or Normalization(), geometry or PixelMap()
+        self.labels = labels
         if config.detector is not None and len(config.detector.view_axes) != len(self.views):
             raise InputError(
                 f"segmenter.detector has {len(config.detector.view_axes)} views, "

@@ -6,10 +6,13 @@ DataLoader's fork, and would change torch's thread count.
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numba
 import torch
+
+from pyg_hep.ops.kernels.cache import KernelCache
 
 __all__ = ["kernel", "run_in_threads"]
 
@@ -22,12 +25,16 @@ def kernel(function: Callable[..., Any], *signature: Any) -> Any:
 
     There is no fastmath, which would hide NaNs.
     """
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-    signatures = [signature] if signature else None
-    try:
-        return numba.njit(signatures, cache=True, **options)(function)
-    except RuntimeError:  # no folder can be written, so there is nowhere to cache
-        return numba.njit(signatures, **options)(function)
+    # The constants of a closure are compiled in, so each set of them needs a name of its own.
+    constants = (str(cell.cell_contents) for cell in function.__closure__ or ())
+    function.__qualname__ = "_".join([function.__qualname__, *constants])
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # no folder can be written, so there is nowhere to cache
+        compiled._cache = KernelCache(function)
+    if signature and not numba.config.DISABLE_JIT:
+        compiled.compile(signature)
+        compiled.disable_compile()
+    return compiled
 
 
 def run_in_threads(function: Callable[..., None], count: int, work: int, *arguments: Any) -> None:

@@ -35,7 +35,9 @@ def _keys(pos: NDArray, sides: NDArray, batch: NDArray) -> tuple[NDArray, int]:
     first = last = batch[0]
     for point in range(len(pos)):
         first, last = min(first, batch[point]), max(last, batch[point])
-    span, whole = float(last) - float(first) + 1, np.empty(len(pos), np.int64)
+    if last - first < 0:  # it overflowed
+        return keys, -1
+    span, whole = float(last - first) + 1, np.empty(len(pos), np.int64)
     for point in range(len(pos)):
         keys[point] = batch[point] - first
     for axis in range(pos.shape[1]):
@@ -51,7 +53,7 @@ def _keys(pos: NDArray, sides: NDArray, batch: NDArray) -> tuple[NDArray, int]:
         for point in range(len(pos)):
             whole[point] = cell = np.int64(cells[point])
             low, high = min(low, cell), max(high, cell)
-        span *= high - low + 1
+        span *= float(high - low) + 1
         for point in range(len(pos)):
             keys[point] = keys[point] * (high - low + 1) + (whole[point] - low)
     return keys, int(span) if span < KEY_LIMIT else -1

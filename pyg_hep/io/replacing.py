@@ -1,0 +1,85 @@
+"""A command replaces only its own kind of output, and writes it only under a name that fits."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import h5py
+
+from pyg_hep.errors import InputError
+from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.input_file import InputFile
+from pyg_hep.io.origin import Origin
+from pyg_hep.io.outputs import PathLike, real_path, require_writable
+
+__all__ = ["require_own_output"]
+
+_SUFFIXES = {
+    "HDF5": {".h5", ".hdf5", ".hdf"},
+    "CSV": {".csv"},
+    "Parquet": {".parquet", ".pq"},
+    "ONNX": {".onnx"},
+    "safetensors": {".safetensors"},
+    "JSON": {".json"},
+    "others": {".root", ".npy", ".npz", ".pt", ".pkl", ".gz", ".zip", ".yaml", ".yml", ".xml"}
+    | {".png", ".pdf", ".svg", ".jpg", ".xlsx", ".tsv", ".py"},
+}
+_PEEK_BYTES = 1 << 20
+_CSV_HEADER = re.compile(rb'"event",("\w+",)*("view","plane","cell","value"|"x","y","z","energy")')
+
+
+def require_own_output(
+    path: PathLike, command: str, kind: str, overwrite: bool, inputs: Iterable[PathLike] = ()
+) -> None:
+    """Refuse a name that promises another format than `kind`, or a file that is not `command`'s.
+
+    One of `inputs` is refused even with `overwrite`.
+    """
+    require_writable([path], inputs)
+    suffix = Path(path).suffix.casefold()
+    if any(suffix in own for name, own in _SUFFIXES.items() if name != kind):
+        raise InputError(
+            f"{path}: this output is {kind}, not {suffix}; end its name in {min(_SUFFIXES[kind])}"
+        )
+    target = real_path(path)
+    if overwrite or not target.is_file() or not target.stat().st_size:
+        return
+    with suppress(InputError, ValueError):
+        if _IS_OWN[kind](InputFile(target), command):
+            return
+    way_out = "overwrite=True" if kind == "safetensors" else "--overwrite"
+    raise InputError(
+        f"{path}: exists, and is not an output of {command}; choose another name, or give {way_out}"
+    )
+
+
+def _tail(file: InputFile) -> bytes:
+    return file.read_bytes(max(file.absolute.stat().st_size - _PEEK_BYTES, 0))
+
+
+def _is_own_hdf5(file: InputFile, command: str) -> bool:
+    return h5py.is_hdf5(file.absolute) and Origin.of(HDF5File(file.path)).command == command
+
+
+def _is_own_json(file: InputFile, _command: str) -> bool:
+    scores = json.loads(file.read_bytes())
+    return isinstance(scores, dict) and "format_version" in scores
+
+
+_IS_OWN: dict[str, Callable[[InputFile, str], bool]] = {
+    "HDF5": _is_own_hdf5,
+    "JSON": _is_own_json,
+    # These have no place for an origin, so our own marks in them have to do.
+    "CSV": lambda file, _: bool(_CSV_HEADER.match(file.read_bytes(0, _PEEK_BYTES))),
+    "Parquet": lambda file, _: (end := _tail(file)).endswith(b"PAR1") and b"pyg_hep" in end,
+    "ONNX": lambda file, _: (
+        file.read_bytes(0, 1) == b"\x08" and b"\n\x0eformat_version" in _tail(file)
+    ),
+    "safetensors": lambda file, _: (
+        (head := file.read_bytes(8, _PEEK_BYTES)).startswith(b"{")
+        and b'"format_version"' in head
+        and b'"training_state' not in head
+    ),
+}

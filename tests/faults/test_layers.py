@@ -1,0 +1,145 @@
+"""Fused layers and kernels give what their definitions give, however torch calls them."""
+
+import os
+import resource
+
+import pytest
+import torch
+from torch.autograd import forward_ad, gradgradcheck
+from torch.autograd.functional import jacobian
+from torch.nn.utils import prune
+from torch.testing import assert_close
+from torch_geometric.nn import TransformerConv
+
+from pyg_hep import nn, ops
+from tests.helpers import CONVS, layer_and_inputs, needs_onnx, python, tensors_in
+
+
+@pytest.fixture
+def twins():
+    theirs, ours = TransformerConv(4, 3, 2, edge_dim=2), nn.ViewAttentionConv(4, 3, 2, edge_dim=2)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs, (torch.randn(9, 4), torch.randint(9, (2, 30)), torch.randn(30, 2))
+
+
+def test_tangents_under_no_grad(twins):
+    *layers, (x, edges, attr) = twins
+    with torch.no_grad(), forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.randn_like(x))
+        ours, theirs = (forward_ad.unpack_dual(f(dual, edges, attr)).tangent for f in layers)
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("name", ["SetAttentionConv", "VoxelPool"])
+def test_tangents_of_the_other_layers_are_finite_differences(name):
+    layer, (x, *others) = layer_and_inputs(name, dtype=torch.float64)
+    direction = torch.randn_like(x)
+    with torch.no_grad():
+        with forward_ad.dual_level():
+            out = tensors_in(layer(forward_ad.make_dual(x, direction), *others))[0]
+            tangent = forward_ad.unpack_dual(out).tangent
+        after, before = (tensors_in(layer(x + h * direction, *others))[0] for h in (1e-6, -1e-6))
+    assert_close(tangent, (after - before) / 2e-6, atol=1e-6, rtol=1e-5)
+
+
+@pytest.mark.parametrize("part", ["lin_edge", "lin_key"])
+def test_hooks_and_pruning_reach_every_linear_layer(twins, part):
+    *layers, inputs = twins
+    for layer in layers:
+        getattr(layer, part).register_forward_hook(lambda _, __, out: out.tanh())
+        prune.l1_unstructured(getattr(layer, part), "weight", 0.5)
+        getattr(layer, part).weight_orig.data *= 2
+    assert_close(*(layer(*inputs) for layer in layers))
+
+
+@pytest.mark.parametrize("name", CONVS)
+def test_second_derivatives_and_batched_jacobians(name):
+    layer, (x, *others) = layer_and_inputs(name, nodes=6, dtype=torch.float64)
+
+    def function(rows):
+        return tensors_in(layer(x | {"u": rows} if isinstance(x, dict) else rows, *others))[0]
+
+    rows = x["u"] if isinstance(x, dict) else x
+    assert gradgradcheck(function, rows, fast_mode=True)
+    assert_close(jacobian(function, rows, vectorize=True), jacobian(function, rows))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_accumulated_in_float32(dtype, backend):
+    rows, index = torch.full((70_000, 2), 30.0, dtype=dtype), torch.zeros(70_000, dtype=torch.long)
+    assert ops.segment_mean(rows, index, 1).tolist() == [[30, 30]]
+    assert nn.VoxelPool(1.0)(rows, rows.float())[0].tolist() == [[30, 30]]
+    assert float(ops.segment_sum(rows / 64, index, 1)[0, 0]) == pytest.approx(32812.5, rel=0.01)
+    assert float(ops.segment_softmax(rows, index, 1).float().sum()) == pytest.approx(2, rel=0.02)
+
+
+@pytest.mark.parametrize("offset", [2**24, 2**53, 2**60, -(2**62), 2**63 - 9])
+def test_huge_event_numbers_change_nothing(offset, backend):
+    pos, batch = 5 * torch.rand(60, 2), torch.randint(8, (60,))
+    assert ops.knn_graph(pos, 4, batch + offset).equal(ops.knn_graph(pos, 4, batch))
+    moved, plain = (nn.VoxelPool(1.0)(pos, pos, batch + shift) for shift in (offset, 0))
+    assert_close(moved, (*plain[:2], plain[2] + offset, plain[3]))
+
+
+def test_event_numbers_too_far_apart_are_an_error(backend):
+    with pytest.raises(ValueError, match="too many to number"):
+        ops.assign_voxels(torch.rand(2, 2), 1, torch.tensor([-(2**63), 2**63 - 1]))
+
+
+def test_knn_takes_pyg_s_keywords():
+    x = torch.randn(30, 3)
+    edges = ops.knn_graph(x=x, k=2, flow="target_to_source", cosine=True, num_workers=2)
+    similarity = torch.cosine_similarity(x[:, None], x, dim=2).fill_diagonal_(-2)
+    assert edges[1].view(30, 2).equal(similarity.topk(2).indices)
+    assert ops.knn(x=x, y=3 * x, k=1, cosine=True)[1].equal(torch.arange(30))
+
+
+@needs_onnx
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_user_s_model_exports_with_no_extra_argument(tmp_path):
+    import onnxruntime
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.near, self.pool = nn.ViewAttentionConv(4, 8, 4, pos_dim=2), nn.VoxelPool(2.0)
+            self.all = nn.SetAttentionConv(32, 4, 2)
+
+        def forward(self, x, pos):
+            x, _, batch, voxel = self.pool(self.near(x, ops.knn_graph(pos, 3), pos=pos), pos)
+            return nn.VoxelUnpool()(self.all(x, batch), voxel)
+
+    model, inputs = Model().eval(), (torch.randn(20, 4), torch.randint(6, (20, 2)).float())
+    torch.onnx.export(model, inputs, tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    x, pos = torch.randn(20, 4), torch.randint(6, (20, 2)).float()
+    (found,) = session.run(None, {"x": x.numpy(), "pos": pos.numpy()})
+    assert_close(torch.from_numpy(found), model(x, pos), atol=1e-5, rtol=0)
+
+
+SUMS = """
+import sys, numpy as np
+from pyg_hep.ops.kernels.segments import add_rows
+for width in map(int, sys.argv[1:]):
+    rows = np.arange(4 * width, dtype="f").reshape(4, width)
+    assert (add_rows(rows, np.zeros(4, int), 1, False) == rows.sum(0)).all(), width
+"""
+
+
+@pytest.mark.slow
+def test_the_kernel_cache_never_serves_another_width(tmp_path):
+    def run(*widths, most_bytes=resource.RLIM_INFINITY):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
+
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        result = python("-c", SUMS, *widths, env=environment, preexec_fn=limit)
+        assert result.returncode == 0, result.stderr
+        return sorted(path for path in tmp_path.rglob("*") if path.is_file())
+
+    (narrow,) = run(3)
+    assert run(8, most_bytes=4000) == [narrow]
+    assert len(run(8)) == 2
+    narrow.write_bytes(narrow.read_bytes()[:-9])
+    assert len(run(3, 8)) == len(run(8, 3)) == 2
