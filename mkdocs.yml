@@ -23,6 +23,7 @@ nav:
   - index.md
   - Tutorials:
       - Segmenting events: tutorials/segmentation.md
+      - A wire chamber: tutorials/wire_chambers.md
       - Generating showers: tutorials/showers.md
   - Your files:
       - files.md
@@ -52,6 +53,7 @@ nav:
       - layers/diffusion_head.md
   - Bundled models:
       - models/nova-hpst.md
+      - models/argon-hpst.md
       - models/epic-showers.md
       - models/epic-fpcd.md
   - Reference:

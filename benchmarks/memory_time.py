@@ -42,7 +42,8 @@ ROWS: dict[tuple[str, ...], dict[str, Any]] = {
     },
     WIRE_VIEWS: {"argon-hpst": "argon-hpst"},
 }
-OURS = "hpst", "nova-hpst", "argon-hpst"
+BUNDLED = "nova-hpst", "argon-hpst"
+OURS = "hpst", *BUNDLED
 # For each peer: what is compared, on which form of our model, and the target.
 TARGETS = {
     "gat": (
@@ -119,17 +120,15 @@ def measure_row(weights: str, file: str, scored: bool) -> dict[str, Any]:
         row["seconds"] = seconds(lambda: results.extend(map(segment, single)))
 
     row["megabytes"] = peak_megabytes(run)
-    if weights == NUGRAPH:
+    if weights == NUGRAPH or weights.endswith(".onnx"):  # the tests compare an export's results
         return row
     if Path(weights).stem == "rcnn":  # it takes seconds an event, so these 100 are all
         return row | score(single, results, events)
-    size = 1
-    if not weights.endswith(".onnx"):
-        count, rates = min(int(BATCHED_HITS / events.sizes.mean()) + 1, len(events)), {}
-        for size in BATCH_SIZES:
-            batches = [events.batch(range(count)[n : n + size]) for n in range(0, count, size)]
-            rates[size] = count / seconds(partial(list, map(segment, batches)))
-        row["rate"], size = max(rates.values()), max(rates, key=rates.__getitem__)
+    count, rates = min(int(BATCHED_HITS / events.sizes.mean()) + 1, len(events)), {}
+    for size in BATCH_SIZES:
+        batches = [events.batch(range(count)[n : n + size]) for n in range(0, count, size)]
+        rates[size] = count / seconds(partial(list, map(segment, batches)))
+    row["rate"], size = max(rates.values()), max(rates, key=rates.__getitem__)
     if scored:
         data = [events.batch(range(len(events))[n : n + size]) for n in range(0, len(events), size)]
         row |= score(data, [*map(segment, data)], events)
@@ -171,10 +170,12 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
         ours, rows = [name for name in OURS if name in runs], []
         for text, form, key, goal in TARGETS[peer]:
             means = {name: statistics.mean(run.get(key, 0) for run in runs[name]) for name in runs}
-            ratios = [means[name + form] / means[peer] for name in ours if name + form in runs]
-            ratios = [1 / ratio for ratio in ratios] if key == "seconds" else ratios
-            cells = [f"{ratio:.2f}; {verdict(ratio, goal, key == 'megabytes')}" for ratio in ratios]
-            rows += [[text, *cells]] if cells else []
+            cells = dict.fromkeys(ours, "")
+            for name in (name for name in ours if name + form in runs):
+                ratio = means[name + form] / means[peer]
+                ratio = 1 / ratio if key == "seconds" else ratio
+                cells[name] = f"{ratio:.2f}; {verdict(ratio, goal, key == 'megabytes')}"
+            rows.append([text, *cells.values()])
         print_table(f"Against `{peer}`; " + "; ".join(f"`{name}`" for name in ours), rows)
 
 
@@ -201,7 +202,7 @@ def main() -> None:
         rows |= {NUGRAPH: NUGRAPH} if args.nugraph else {}
         rows |= ROWS[views]
         if find_spec("onnxruntime"):
-            for name in (name for name in OURS if name in ROWS[views]):
+            for name in (name for name in BUNDLED if name in ROWS[views]):
                 rows[name + EXPORTED] = pyg_hep.export_onnx(
                     Path(folder, f"{name}.onnx"), rows[name]
                 )

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pyg_hep.workflows.prongs import prong_graph
     from pyg_hep.workflows.simulation import simulate
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "InputError",

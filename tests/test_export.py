@@ -21,6 +21,7 @@ def session_of(path, threads=1):
     graph = onnx.load(path)
     assert [opset.domain for opset in graph.opset_import] == [""]
     assert not graph.functions
+    assert graph.ir_version == 9
     assert bytes(ROOT) not in path.read_bytes()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -81,7 +82,9 @@ def test_the_bundled_segmenter(tmp_path, monkeypatch):
         assert_same_segmentation(session_of(tmp_path / "nova.onnx", threads), model, odd)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(model.classes)
     odd[3]["xz"].x[0] = torch.nan
-    for bad in odd[3], scattered(20_001, 0):
+    in_cm = scattered(9, 9)
+    in_cm["yz"].pos *= 3.97
+    for bad in odd[3], scattered(20_001, 0), in_cm:
         with pytest.raises(Exception, match="finite numbers, and at most 20000 hits"):
             session.run(None, feeds(bad))
     exec(snippets(ROOT / "docs/export.md", "py")[0], {})
@@ -102,9 +105,9 @@ def test_the_bundled_wire_chamber_segmenter_with_whole_events(tmp_path):
             np.testing.assert_allclose(ours, theirs[0], atol=0.02)
 
 
-@pytest.mark.parametrize("name", ["gat", "hpst"])
+@pytest.mark.parametrize("name", ["benchmarks/models/gat", "tests/released/version_3/trained/hpst"])
 def test_the_other_trained_segmenters(name, tmp_path):
-    model = pyg_hep.load_model(ROOT / f"benchmarks/models/{name}.safetensors")
+    model = pyg_hep.load_model(ROOT / f"{name}.safetensors")
     session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
     events = [scattered(*sizes) for sizes in [(0, 0), (1, 0), (130, 140)]]
     assert_same_segmentation(session, model, [*events, separate_tracks(20)])
@@ -132,6 +135,12 @@ def test_a_generator_gives_torch_s_shower_for_the_same_numbers(name, tmp_path, m
     for key, value in ("momentum", 200), ("theta", 5), ("phi", np.nan):
         with pytest.raises(Exception, match="within the training range"):
             session.run(None, inputs | {key: np.array([value], np.float32)})
+    for kind in tables:
+        for value in {"uniform": (np.nan, -0.1, 1.5), "normal": (np.nan, np.inf)}[kind]:
+            wrong = inputs[kind].copy()
+            wrong[-1] = value
+            with pytest.raises(Exception, match="uniform numbers from 0 to 1, and finite normal"):
+                session.run(None, inputs | {kind: wrong})
     if name == "epic-showers":
         monkeypatch.chdir(tmp_path)
         exec(snippets(ROOT / "docs/export.md", "py")[1], {})

@@ -20,7 +20,15 @@ import pyg_hep
 from benchmarks import layouts
 from pyg_hep.models import Segmenter, SegmenterConfig
 from pyg_hep.train import RunConfig, last_metrics, load_config
-from tests.helpers import GENERATORS, SEGMENTERS, read, sample_columns, small_generator, write
+from tests.helpers import (
+    GENERATORS,
+    SEGMENTERS,
+    read,
+    sample_columns,
+    separate_tracks,
+    small_generator,
+    write,
+)
 from tests.io.toys import RAGGED, needs_tables, random_hits, rows_of
 from tests.train.runs import signal_at
 
@@ -103,6 +111,16 @@ def test_a_search_is_found_as_it_was_left(folder, tmp_path):
     assert (best, (out / "trials").exists()) == (load_config(folder / "search/best.yaml"), False)
 
 
+def test_a_trained_hpst_of_release_0_3_gives_its_results_on_ordinary_and_sliced_events():
+    folder = Path(__file__).parent / "released/version_3/trained"
+    model, expected = pyg_hep.load_model(folder / "hpst.safetensors"), read(folder / "results.h5")
+    ordinary = pyg_hep.open_dataset(pyg_hep.sample_path("nova")).batch(range(5))
+    for name, events in ("ordinary", ordinary), ("crowded", separate_tracks(40)):
+        probability, prong = model.segment(events)
+        assert_close(probability.numpy(), expected[f"{name}_probability"], atol=1e-4, rtol=0)
+        assert np.array_equal(prong, expected[f"{name}_prong"])
+
+
 def store_runs(folder):
     """Returns a generator on a cylinder, and the hits of the converted files."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(folder):
@@ -134,7 +152,7 @@ def store(folder):
     torch.manual_seed(0)
     folder.mkdir(parents=True)
     events = write(folder / "events.h5", sample_columns("nova", 1))
-    narrow = {"hit_width": 8, "voxel_width": 8, "voxel_heads": 2, "set_blocks": 1}
+    narrow = {"hit_width": 8, "voxel_width": 8, "region_width": 8, "region_heads": 2}
     configs = SEGMENTERS | {
         "hpst": SEGMENTERS["hpst"] | {"hybrid": SEGMENTERS["hpst"]["hybrid"] | narrow}
     }

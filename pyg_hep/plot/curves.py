@@ -36,7 +36,7 @@ def plot_score_curves(curves: Mapping[str, Sequence[Any]], quantity: str) -> Fig
             ax.errorbar(centres[defined], heights[defined], xerr=widths[:, defined], fmt="o", ms=4)
             ax.set_xscale("log", base=2)
             ax.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
-        ax.set(xlabel=quantity, ylim=(0, None))
+        ax.set(xlabel=quantity, ylim=(0, 1.08 * (heights[defined].max(initial=0) or 1)))
         ax.set_title(_TITLES.get(name, name.replace("_", " ").capitalize()), fontsize=11)
         ax.spines[["top", "right"]].set_visible(False)
         ax.grid(alpha=0.25)

@@ -16,6 +16,7 @@ from pyg_hep.units import ACROSS, ALONG, VALUE, measure_usual, unlike
 __all__ = ["measure_scales", "new_segmenter"]
 
 _SAMPLE_EVENTS, _SAMPLE_HITS = 4000, 500_000
+_SHALLOW_SHARE = 2 / 3
 # Events with more hits than this have long tracks, which larger voxels describe as well.
 _MANY_HITS = 600
 _LARGE_VOXELS = {"voxel_size": (4.0, 4.0), "region_sizes": ((16.0, 16.0), (64.0, 64.0))}
@@ -117,18 +118,19 @@ def _measure_pixel(dataset: EventDataset) -> NDArray:
     pixel = np.array([_step(own, whole) for own, whole in zip(gaps, on_lattice, strict=True)])
     steps = (pos[:, 0] - pos[:1, 0]).numpy() / pixel[0]
     if on_lattice == [False, True] and np.abs(steps - steps.round()).max(initial=0) > 0.01:
-        # A drift time has no step of its own. Tracks at random angles move one pixel per wire.
+        # A drift time has no step of its own. A track at 45 degrees moves one pixel per wire, and
+        # in a beam, with its forward tracks and dense showers, few hits are steeper than that.
         wire = pos[:, 1].double() / pixel[1]
         line = group * int(wire.max() - wire.min() + 3) + (wire - wire.min()).round().long()
         hit, following = ops.knn(pos[:, :1], pos[:, :1], 1, line, line + 1)
-        pixel[0] = _step((pos[hit, 0] - pos[following, 0]).abs().numpy(), False)
+        pixel[0] = _step((pos[hit, 0] - pos[following, 0]).abs().numpy(), False, _SHALLOW_SHARE)
     return pixel
 
 
-def _step(gaps: NDArray, on_lattice: bool) -> float:
+def _step(gaps: NDArray, on_lattice: bool, share: float = 0.5) -> float:
     """A lattice's spacing, or the usual gap between neighbours where there is no lattice."""
     if not len(gaps := gaps[gaps > 0]):
         return 1.0
     if on_lattice and gaps.max() < 2**53:
         return float(np.gcd.reduce(gaps.astype(np.int64)))
-    return float(f"{np.median(gaps):.4g}")
+    return float(f"{np.quantile(gaps, share):.4g}")

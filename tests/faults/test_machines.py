@@ -58,7 +58,8 @@ def test_triton_is_left_alone_without_python_s_headers(tmp_path):
 import importlib.util, sysconfig, torch, torch_geometric
 found, path = importlib.util.find_spec, sysconfig.get_path
 importlib.util.find_spec = lambda name, *rest: name == "triton" or found(name, *rest)
-sysconfig.get_path = lambda name, *rest: {str(tmp_path)!r} if name == "include" else path(name, *rest)
+folder = {str(tmp_path)!r}
+sysconfig.get_path = lambda name, *rest: folder if name == "include" else path(name, *rest)
 from pyg_hep.ops import backend
 print(backend._HAS_TRITON)
 """

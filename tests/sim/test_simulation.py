@@ -34,7 +34,7 @@ def test_missing_data_sets_are_explained_and_nothing_is_written(tmp_path, monkey
     with pytest.raises(InputError, match=r"data sets are missing.*GEANT4_DATA_DIR"):
         pyg_hep.simulate("calorimeter", 1, tmp_path / "a.h5")
     monkeypatch.setattr(errors, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match="needs the sim extra: pip install geant4.pybind"):
+    with pytest.raises(InputError, match=r"needs the sim extra: pip install geant4.pybind"):
         pyg_hep.simulate("nova", 1, tmp_path / "a.h5")
     assert list(tmp_path.iterdir()) == []
 
