@@ -57,8 +57,9 @@ def describe_prongs(
         prong: The prong of each, or -1.
         probability: Their class probabilities.
         views: How many views there are.
-        vertex: Each event's, (events, views, 2). Without it, the beam is taken to run along the
-            first axis, and the vertex to be the upstream end of each view's largest prong.
+        vertex: Each event's, (events, views, 2). Where it is missing or NaN, the beam is taken to
+            run along the first axis, and the vertex to be the upstream end of each view's largest
+            prong.
         pixel: The size of a pixel, in which distances and axes are measured.
         detector: How the views see space.
     """
@@ -69,9 +70,9 @@ def describe_prongs(
     value = np.bincount(part, hits["x"][kept, 0], count.size).reshape(-1, views).astype(np.float64)
     ends, axis = _axes(hits["pos"][kept].astype(np.float64) / pixel, part, count)
 
-    origin = (
-        _upstream_ends(own_event, count, ends[0]) if vertex is None else vertex[own_event] / pixel
-    )
+    origin = _upstream_ends(own_event, count, ends[0])
+    if vertex is not None:
+        origin = np.where(np.isnan(vertex[own_event]), origin, vertex[own_event] / pixel)
     near, far = np.linalg.norm(ends - origin, axis=3)
     backward = (far < near)[..., None]
     start, end = np.where(backward, ends[::-1], ends)

@@ -17,7 +17,8 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "columns": _NAMES | {"metavar": "ROLE=NAME", "help": "tables: your columns, as in value=adc"},
     "classes": _NAMES | {"help": "for the labels 0, 1, ..., or each as NAME=LABEL,LABEL"},
     "views": _NAMES | {"help": "for the views 0, 1, ..."},
-    "features": _NAMES | {"help": "further numbers to read for each hit (default: rms)"},
+    "features": _NAMES
+    | {"help": "further numbers to read for each hit (default: rms; '' for none)"},
     "scale": _NAMES | {"metavar": "NAME=FACTOR", "help": "convert units, as in value=0.5"},
     "pos_scale": {"type": float, "nargs": 2, "metavar": "FACTOR", "help": "the same for each axis"},
     "swap_axes": {"action": argparse.BooleanOptionalAction, "help": "the shared axis is second"},

@@ -56,7 +56,8 @@ def to_columns(batch: Batch, before: HitColumns, views: Sequence[str]) -> HitCol
     order = np.argsort(event, kind="stable")
     hits = {name: joined(name)[order] for name in before.hits if name in batch[views[0]]}
     hits["view"] = np.repeat(np.arange(len(views)), [len(batch[v].pos) for v in views])[order]
-    return HitColumns(np.bincount(event, minlength=len(before.sizes)), before.events, hits)
+    events = before.events | ({"vertex": batch.vertex.numpy()} if "vertex" in batch else {})
+    return HitColumns(np.bincount(event, minlength=len(before.sizes)), events, hits)
 
 
 def in_file_order(

@@ -51,7 +51,19 @@ class EventDataset(EventFiles, Dataset):
         batch = to_batch(columns, self.views)
         if self.transform is None:
             return batch
-        return Batch.from_data_list([self.transform(event) for event in batch.to_data_list()])
+        return Batch.from_data_list([self._transformed(event) for event in batch.to_data_list()])
+
+    def _transformed(self, event: HeteroData) -> HeteroData:
+        """A true vertex becomes unknown if the transform moves the hits and leaves it behind."""
+        assert self.transform is not None
+        if "vertex" not in event:
+            return self.transform(event)
+        vertex, before = event.vertex.clone(), [event[view].pos.clone() for view in self.views]
+        event = self.transform(event)
+        pairs = zip((event[view].pos for view in self.views), before, strict=True)
+        if event.vertex.equal(vertex) and not all(torch.isin(*pair).all() for pair in pairs):
+            event.vertex = torch.full_like(vertex, torch.nan)
+        return event
 
     def as_seen(self, columns: HitColumns) -> HitColumns:
         """These events after the transform, which is how a network sees them."""

@@ -26,7 +26,7 @@ from pyg_hep.schema import (
 __all__ = ["NumlFile"]
 
 _HITS, _DEPOSITS, _PARTICLES, _EVENTS = (f"{n}_table" for n in ("hit", "edep", "particle", "event"))
-_MAX_TRUTH_ROWS = 5_000_000
+_MAX_TRUTH_ROWS, _FIRST_ROWS = 5_000_000, 10_000
 # Numbers are looked up in a table, unless that would have more than this many slots for each.
 _DENSE_SLOTS = 64
 _ANCESTRY = {"momentum", "start_process"}
@@ -134,14 +134,23 @@ class NumlFile(Reader):
         return any((block != first).any() for block in blocks)
 
     def _choose_places(self) -> tuple[str, ...]:
-        """The columns of view, time and wire. Local ones are preferred if there is one chamber."""
-        choices = (*_GLOBAL, *_LOCAL) if self._chambers else (_LOCAL[0], *_GLOBAL, _LOCAL[1])
+        """The columns of view, time and wire. Local ones are preferred if they say the same."""
+        several = self._chambers or self._is_of_a_later_chamber()
+        choices = (*_GLOBAL, *_LOCAL) if several else (_LOCAL[0], *_GLOBAL, _LOCAL[1])
         for columns in choices:
             if all(map(self.has_feature, columns)):
                 return columns
         listed = "; or ".join(", ".join(columns) for columns in (_LOCAL[0], *_GLOBAL))
         missing = next(name for name in _LOCAL[0] if not self.has_feature(name))
         raise self.file.error(f"has no {_HITS}/{missing}; expected its hits' places as {listed}")
+
+    def _is_of_a_later_chamber(self) -> bool:
+        """A small file may hold one chamber of several, and must be read as the others are."""
+        columns = *_LOCAL[0], *_GLOBAL[0]
+        if not (any(map(self.has_feature, _CHAMBERS)) and all(map(self.has_feature, columns))):
+            return False
+        rows = [self.file.read(f"{_HITS}/{name}", 0, _FIRST_ROWS) for name in columns]
+        return not all(map(np.array_equal, rows[:3], rows[3:]))
 
     def _truth_of(self, event: NDArray, hit: NDArray, first: int, last: int) -> dict[str, NDArray]:
         track = self._largest_deposits(event, hit, first, last)

@@ -14,6 +14,7 @@ from pyg_hep.errors import InputError
 from pyg_hep.io.arrays import column_names, open_arrays
 from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hdf5 import HDF5File
+from pyg_hep.io.numl import NumlFile
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.origin import in_job_order
 from pyg_hep.io.outputs import PathLike
@@ -42,7 +43,7 @@ def open_files(source: Source, **options: Any) -> EventFiles:
     readers = [_ready(open_reader(path, chosen), len(paths) > 1) for path in paths]
     if len(readers) > 1:
         readers = [readers[place] for place in in_job_order([own.file for own in readers])]
-    return EventFiles(readers)
+    return EventFiles(_with_shared_features(readers))
 
 
 def with_options(files: Files, **options: Any) -> Files:
@@ -62,6 +63,7 @@ def with_trained_classes(files: Files, classes: Sequence[str], labels: Any) -> F
     The user's own option comes first, and so do classes that a converted file stores.
     """
     stored = files.classes == tuple(classes) != NOVA_CLASSES
+    stored = stored and not isinstance(files.readers[0], NumlFile)
     if labels is None or files.options.classes is not None or stored or "y" not in files.optional:
         return files
     try:
@@ -98,10 +100,18 @@ def _are_maps(source: Any) -> bool:
     return hasattr(source, "__array__") and np.asarray(source).dtype.kind in "biuf"
 
 
+def _with_shared_features(readers: list[Reader]) -> list[Reader]:
+    """A usual feature is read only if all the files have it."""
+    shared = set.intersection(*(set(reader.features) for reader in readers))
+    for reader in readers:
+        reader.features = tuple(name for name in reader.features if name in shared)
+    return readers
+
+
 def _ready(reader: Reader, one_of_many: bool) -> Reader:
     """A process may hold only so many files, and HDF5 would keep the user from writing to one."""
     usual = [name for name in _USUAL_FEATURES if reader.has_feature(name)]
-    if features := reader.options.features or usual:
+    if features := usual if reader.options.features is None else reader.options.features:
         reader = reader.with_features(features, "--features")
     reader = on_grid(reader)
     _ = reader.optional

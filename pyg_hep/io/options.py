@@ -58,7 +58,7 @@ class ReadOptions(Settings):
     columns: dict[str, Name] | None = None
     classes: dict[Name, Names] | Names | None = None
     views: Names | None = None
-    features: Names | None = None
+    features: tuple[str, ...] | None = None
     scale: dict[str, PositiveFloat] | None = None
     pos_scale: tuple[PositiveFloat, PositiveFloat] | None = None
     swap_axes: bool | None = None

@@ -27,6 +27,7 @@ class Origin(Settings):
         model: A digest of the model's weights.
         request: A digest of the input and the settings, which all jobs of an array share.
         seed: Of its random numbers.
+        particle: A digest of the settings that, with the seed, decide each shower of a gun.
         job: Its number in an array, and how many jobs that has.
     """
 
@@ -34,6 +35,7 @@ class Origin(Settings):
     model: str | None = None
     request: str | None = None
     seed: int | None = None
+    particle: str | None = None
     job: tuple[int, int] = (0, 1)
 
     @classmethod
@@ -41,18 +43,23 @@ class Origin(Settings):
         """What a file stores. Up to release 0.3.0 that was only its job."""
         if not isinstance(file, HDF5File):
             return cls()
-        if (stored := file.texts(_ATTRIBUTE)) is not None:
+        ours, job = file.attribute("format_version") is not None, file.attribute("job")
+        if ours and (stored := file.texts(_ATTRIBUTE)) is not None:
             try:
                 return cls.read(json.loads(stored[0]), f"{file.path}: {_ATTRIBUTE}")
             except (IndexError, json.JSONDecodeError):
                 raise file.error(f"its attribute {_ATTRIBUTE} is damaged") from None
-        ours, job = file.attribute("format_version") is not None, file.attribute("job")
         values: dict[str, Any] = {"job": np.ravel(job).tolist()} if np.size(job) == 2 else {}
         if ours and "class_probability" in file.names():
             values["command"] = "predict"
         elif ours and values:
             values["command"] = "generate"
         return cls.read(values, file.path)
+
+    def is_other_share(self, other: Self) -> bool:
+        """Whether the two are from different jobs of one array."""
+        same_array = (self.request, self.job[1]) == (other.request, other.job[1])
+        return same_array and self.job != other.job
 
     def attributes(self) -> dict[str, Any]:
         """What to store. The job and the seed also stand alone, for a reader with no JSON."""
@@ -83,16 +90,19 @@ def in_job_order(files: Sequence[InputFile], one_result: bool = False) -> list[i
     """
     origins, order = [Origin.of(file) for file in files], list(range(len(files)))
     arrays: dict[Any, list[int]] = defaultdict(list)
-    drawn: dict[Origin, InputFile] = {}
+    drawn: dict[Any, dict[tuple[int, int], int]] = defaultdict(dict)
     for place, (file, origin) in enumerate(zip(files, origins, strict=True)):
         file.close()
         if one_result and origin.model != origins[0].model:
             raise file.error(f"is from another model than {files[0].path}; score them apart")
-        if origin.seed is not None and drawn.setdefault(origin, file) is not file:
+        alike = drawn[origin.model, origin.particle or origin.request, origin.seed]
+        other = alike.get(origin.job, next(iter(alike.values()), place))
+        if origin.seed is not None and other != place and not origin.is_other_share(origins[other]):
             raise file.error(
-                f"has the same seed and settings as {drawn[origin].path}, so the same events; "
+                f"has the same seed and settings as {files[other].path}, so the same events; "
                 f"leave one out"
             )
+        alike[origin.job] = place
         if origin.job[1] > 1 and (one_result or len(files) > 1):
             arrays[origin.model, origin.request].append(place)
     for places in arrays.values():

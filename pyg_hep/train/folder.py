@@ -64,7 +64,7 @@ class RunFolder:
         """Refuse to go on with other settings or other data."""
         stored = load_config(self.path / _CONFIG) if (self.path / _CONFIG).exists() else config
         before, now = (
-            run.model_dump(mode="json", exclude=_FREE_SETTINGS)  # type: ignore[arg-type]
+            self.migrated(run).model_dump(mode="json", exclude=_FREE_SETTINGS)  # type: ignore[arg-type]
             for run in (stored, config)
         )
         before["data"], now["data"] = self._record()["data"], describe_data(dataset)
@@ -73,9 +73,12 @@ class RunFolder:
 
     def migrated(self, config: RunConfig) -> RunConfig:
         """The config under which the run here goes on as it began."""
-        if self._record()["version"] == 1 and config.training.mirror is True:
-            return config.with_training(mirror="views")
-        return config
+        if self._record()["version"] > 1:
+            return config
+        if (design := config.segmenter) is not None:
+            design = design.model_copy(update={"prong_directions": False})
+            config = config.model_copy(update={"segmenter": design})
+        return config.with_training(mirror="views") if config.training.mirror is True else config
 
     def begin(self, config: RunConfig, overrides: Mapping[str, Any], dataset: EventDataset) -> None:
         """Claim the folder until `release`, clear what a kill left, and describe the run."""

@@ -1,5 +1,7 @@
 """Builds a segmenter for a data set, from the scales that one pass over it measures."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,7 +12,7 @@ from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.models import Normalization, Segmenter, SegmenterConfig
 from pyg_hep.pretrained.model_file import segmenter_class
-from pyg_hep.schema import NONE
+from pyg_hep.schema import EVENT_TRUTH, NONE
 from pyg_hep.units import ACROSS, ALONG, VALUE, measure_usual, unlike
 
 __all__ = ["measure_scales", "new_segmenter"]
@@ -72,7 +74,9 @@ def measure_scales(dataset: EventDataset, design: SegmenterConfig) -> Normalizat
     features = dataset.features if design.features is None else design.features
     hits, labelled, value, whole = 0, 0, 0.0, True
     total, square = np.zeros((2, 2 + len(features)))
+    unknown: set[Any] = set(EVENT_TRUTH if design.event_head else ())
     for block in map(dataset.as_seen, dataset.blocks()):
+        unknown -= {name for name in unknown if _is_known(name, block.events[name]).any()}
         if design.prongs == "slots":
             _require_slots(dataset, block, design.prong_channels)
         columns = np.array([*block.hits["pos"].T, *(block.hits[n] for n in features)], np.float64)
@@ -94,9 +98,14 @@ def measure_scales(dataset: EventDataset, design: SegmenterConfig) -> Normalizat
         pos_std=tuple(np.maximum(spread[:2] / pixel, 1)),
         pixel=tuple(pixel),
         whole_positions=whole,
+        unknown_truth=tuple(sorted(unknown)),
         usual={name: usual[name] for name in (VALUE, ALONG, ACROSS, *features) if name in usual},
         features={name: (mean[n], spread[n] or 1.0) for n, name in enumerate(features, start=2)},
     )
+
+
+def _is_known(name: str, truth: NDArray) -> NDArray:
+    return truth != NONE if name == "event_class" else np.isfinite(truth)
 
 
 def _require_slots(dataset: EventDataset, block: HitColumns, slots: int) -> None:

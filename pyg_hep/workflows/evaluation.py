@@ -49,7 +49,7 @@ def evaluate(
             compared at once: give a list of files, or a file for each name. The files of a job
             array are one result: give them as one glob pattern.
         out: A folder for `metrics.json` and the figures.
-        overwrite: Replace a `metrics.json` even if it is not an earlier output of this call.
+        overwrite: Replace files in `out` even if they are not an earlier output of this call.
         progress: Show a progress bar.
 
     Returns:
@@ -65,14 +65,20 @@ def evaluate(
     if out is not None:
         from pyg_hep import plot
 
-        figures = draw(plot)
-        with atomic_files(out, [*figures, _METRICS_FILE], inputs) as folder:
-            (folder / _METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n")
+        figures, folder = draw(plot), real_path(out)
+        may_replace = overwrite or (folder / _METRICS_FILE).exists()
+        if not may_replace and (found := [n for n in figures if (folder / n).exists()]):
+            raise InputError(
+                f"{Path(out, found[0])}: exists, and is not an output of evaluate; "
+                f"choose another folder, or give --overwrite"
+            )
+        with atomic_files(out, [*figures, _METRICS_FILE], inputs) as scratch:
+            (scratch / _METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n")
             for name, figure in figures.items():
-                plot.save_figure(figure, folder / name)
+                plot.save_figure(figure, scratch / name)
         optional = _CELL_FIGURE if "generators" in metrics else _ENERGY_FIGURE
-        if optional not in figures:
-            (real_path(out) / optional).unlink(missing_ok=True)  # it shows an earlier result
+        if may_replace and optional not in figures:
+            (folder / optional).unlink(missing_ok=True)  # it shows an earlier result
     return metrics
 
 
@@ -94,8 +100,7 @@ def _score_segmentation(
     dataset.require_map("scoring", truth=True)
     predictions, hits = Predictions(expand_paths(list(results.values()))), int(dataset.sizes.sum())
     dataset = with_trained_classes(dataset, predictions.classes, predictions.reading.classes)
-    if not dataset.options.of_units():
-        dataset = with_options(dataset, **predictions.reading.of_units())
+    dataset = with_options(dataset, **predictions.reading.of_units() | dataset.options.of_units())
     known = dataset.with_classes(predictions.classes, str(next(iter(results.values()))))
     # Scores list the classes in the truth's order, and then any that only the model has.
     classes = tuple(dict.fromkeys([*dataset.classes, *known.classes]))
@@ -127,6 +132,8 @@ def _score_segmentation(
                     )
                     for own, vertex in ((truth[1], block.events["vertex"]), (prong, found[0]))
                 )
+                unknown = np.isnan(block.events["vertex"]).any(axis=(1, 2))
+                true_prongs.direction_3d[unknown[true_prongs.event]] = np.nan
                 curves.update_geometry(matches, true_prongs, found_prongs)
             row, first = row + len(block.event), first + len(block.sizes)
             bar.update(len(block.sizes))

@@ -89,9 +89,14 @@ def generate(
     require_own_output(out, "generate", "HDF5", overwrite, inputs)
     share, chosen = job_share(job, out, events), chosen_seed(seed)
     asked = (momentum, theta) if like is None else (momenta, thetas)
-    request = digest(*asked, phi, events, steps)
+    gun = np.array([momentum, theta, phi, steps], np.float64)
     origin = Origin(
-        command="generate", model=model_digest(generator), request=request, seed=chosen, job=job
+        command="generate",
+        model=model_digest(generator),
+        request=digest(*asked, phi, events, steps),
+        seed=chosen,
+        particle=digest(gun) if like is None else None,
+        job=job,
     )
 
     def draw(first: int) -> Any:

@@ -12,6 +12,8 @@ from benchmarks import layouts
 from pyg_hep import InputError
 from pyg_hep.cli import main
 from pyg_hep.train import RunConfig
+from pyg_hep.train.config import load_config
+from pyg_hep.train.scales import new_segmenter
 from tests.helpers import SEGMENTERS, read, sample_columns, write
 from tests.io.toys import random_hits
 
@@ -191,3 +193,36 @@ def test_numl_of_2025_opens(tmp_path):
     found, hits = pyg_hep.open_dataset(path).columns(range(6)).hits, random_hits(0, 3)
     assert np.array_equal(found["pos"], np.c_[hits["along"] / 4, hits["across"] / 2])
     assert np.array_equal(found["view"], hits["view"])
+
+
+def test_a_file_of_one_chamber_is_read_as_those_of_several_are(tmp_path):
+    columns = {f"global_{n}": (f"local_{n}", 1 + (n != "plane")) for n in ("plane", "wire", "time")}
+    both, one = (two_chambers(tmp_path / name, **columns) for name in ("a.h5", "b.h5"))
+    with h5py.File(one, "r+") as file:
+        file["hit_table/tpc"][...] = 1
+    found = [pyg_hep.open_dataset(path).columns(range(6)).hits["pos"] for path in (both, one)]
+    assert np.array_equal(*found)
+
+
+def test_files_with_and_without_rms_open_together(tmp_path):
+    wide = two_chambers(tmp_path / "a.h5", rms=("integral", 1))
+    plain = two_chambers(tmp_path / "b.h5")
+    for path in wide, plain:
+        with h5py.File(path, "r+") as file:
+            del file["hit_table/tpc"]
+    assert pyg_hep.open_dataset(wide).features == ("rms",)
+    assert pyg_hep.open_dataset(wide, features=[]).features == ()
+    assert len(pyg_hep.open_dataset([wide, plain]).columns(range(12)).sizes) == 12
+
+
+def test_a_vertex_that_a_transform_leaves_behind_is_neither_learned_nor_given():
+    def stretch(event):
+        for store in event.node_stores:
+            store.pos = store.pos * 2
+        return event
+
+    dataset = pyg_hep.open_dataset(pyg_hep.sample_path("argon"), stretch)
+    model = new_segmenter(load_config("hpst").segmenter, dataset).eval()
+    found = model.reconstruct(dataset.batch([0])).events
+    assert found.vertex.isnan().all()
+    assert found.energy.isfinite().all()

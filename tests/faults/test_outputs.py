@@ -182,3 +182,30 @@ def test_splitting_every_hit_off_does_not_flatter(events, tmp_path):
         if guess[0] == 0:
             assert scores["completeness"] == pytest.approx((1 / sizes).mean())
     assert list(scores).index("completeness") < list(scores).index("segmentation_accuracy")
+
+
+def test_evaluate_keeps_figures_that_it_did_not_draw(events, tmp_path):
+    found, mine = pyg_hep.predict(events, tmp_path / "p.h5"), tmp_path / "confusion.png"
+    mine.write_text("mine")
+    with pytest.raises(InputError, match=r"confusion\.png: exists, and is not an output"):
+        pyg_hep.evaluate(events, found, tmp_path)
+    assert mine.read_text() == "mine"
+
+
+def test_a_longer_run_with_the_same_seed_repeats_the_shorter(tmp_path):
+    def run(name, momentum, events, job=(0, 1)):
+        return pyg_hep.generate(tmp_path / name, momentum=momentum, events=events, seed=0, job=job)
+
+    short, shares = run("a", 9, 2), [run(f"s{job}", 9, 2, (job, 2)) for job in range(2)]
+    assert len(pyg_hep.open_dataset(shares)) == 2
+    for repeats in [run("b", 9.0, 3)], shares:
+        with pytest.raises(InputError, match="the same seed and settings"):
+            pyg_hep.open_dataset([short, *repeats])
+
+
+def test_the_origin_that_another_tool_wrote_is_not_ours_to_read(tmp_path):
+    paths = [write(tmp_path / name, sample_columns("nova", 2)) for name in ("a.h5", "b.h5")]
+    for path in paths:
+        with h5py.File(path, "r+") as file:
+            file.attrs["origin"] = "near detector"
+    assert len(pyg_hep.open_dataset(paths)) == 4

@@ -1,5 +1,7 @@
 """Scales measured on the training data, which travel with the model."""
 
+from typing import Literal
+
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
@@ -23,6 +25,8 @@ class Normalization(Settings):
     """The mean and the spread of each further feature of a hit, in the order of the inputs."""
     usual: dict[str, tuple[float, float]] = Field(default_factory=dict)
     """From `units.measure_usual`, to refuse data in other units."""
+    unknown_truth: tuple[Literal["vertex", "event_class", "energy"], ...] = ()
+    """What no event of the training data had. The event head gives NaN for it."""
 
     def in_pixels(self, pos: Tensor) -> Tensor:
         """Positions in units of `pixel`."""

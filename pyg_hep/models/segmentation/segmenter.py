@@ -25,7 +25,14 @@ from pyg_hep.models.segmentation.unet import UNet
 from pyg_hep.nn import SegmentationHead, SegmentationOutput
 from pyg_hep.ops.backend import at_least_float32
 from pyg_hep.ops.checks import require_finite
-from pyg_hep.schema import NOISE_CLASS, NONE, NOVA_CLASSES, NOVA_VIEWS, PRONGLESS_CLASSES
+from pyg_hep.schema import (
+    EVENT_TRUTH,
+    NOISE_CLASS,
+    NONE,
+    NOVA_CLASSES,
+    NOVA_VIEWS,
+    PRONGLESS_CLASSES,
+)
 
 __all__ = ["Reconstruction", "Segmentation", "Segmenter"]
 
@@ -162,7 +169,11 @@ class Segmenter(nn.Module):
             return Reconstruction(segmentation, None)
         events = self.event_head.estimate(self.event_output(outputs), hits)
         vertex = events.vertex * events.vertex.new_tensor(self.normalization.pixel)
-        return Reconstruction(segmentation, events._replace(vertex=vertex))
+        results = (
+            values * torch.nan if name in self.normalization.unknown_truth else values
+            for name, values in zip(EVENT_TRUTH, events._replace(vertex=vertex), strict=True)
+        )
+        return Reconstruction(segmentation, EventEstimate(*results))
 
     def hit_outputs(self, inputs: Tensor, hits: Points, *graph: Tensor) -> HitOutputs:
         """Run the backbone and the head."""
