@@ -5,7 +5,7 @@ python benchmarks/memory_time.py argon_validation.h5 [--nugraph [VENV/bin/python
 
 Time and peak memory are for 100 events at batch size 1, graph building included, after the model
 is loaded and has seen one event. Each repeat of each row is a process of its own. Scores are on the
-whole file. train_rows.py makes the weights.
+whole file. train_rows.py makes the weights, and a row that has none is left out.
 """
 
 import json
@@ -200,7 +200,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rows: dict[str, Any] = {"rcnn": RCNN} if args.rcnn else {}
         rows |= {NUGRAPH: NUGRAPH} if args.nugraph else {}
-        rows |= ROWS[views]
+        rows |= {name: own for name, own in ROWS[views].items() if own in BUNDLED or own.exists()}
         if find_spec("onnxruntime"):
             for name in (name for name in BUNDLED if name in ROWS[views]):
                 rows[name + EXPORTED] = pyg_hep.export_onnx(

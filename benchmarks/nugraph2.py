@@ -1,7 +1,7 @@
 """PyPI's NuGraph2 at its published size, as a peer for time and memory on wire chambers.
 
-It needs `pip install nugraph==24.7.1 mpich psutil`. Its weights stay untrained, which changes
-neither figure. Its graphs are built beforehand, so only its network is timed.
+It needs `pip install nugraph==24.7.1 mpich psutil "pynvml<12"`. Its weights stay untrained,
+which changes neither figure. Its graphs are built beforehand, so only its network is timed.
 """
 
 from typing import Any

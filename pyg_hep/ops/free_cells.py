@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_hep.loops import repeat_while
 from pyg_hep.ops.checks import require_finite
+from pyg_hep.ops.segments import stable_order
 
 __all__ = ["snap_to_free_cells"]
 
@@ -49,7 +50,7 @@ def snap_to_free_cells(pos: Tensor, group: Tensor, shape: tuple[int, int]) -> Te
         wanted = (
             keys.gather(1, choice.unsqueeze(1)).squeeze(1).masked_fill(distance == torch.inf, -1)
         )
-        wanted, order = wanted.sort(stable=True)
+        wanted = wanted[order := stable_order(wanted)]
         won = wanted.masked_fill(wanted == torch.cat([wanted[:1] - 1, wanted[:-1]]), -1)
         # Widening only when nobody can move keeps each group's result its own.
         return taken.scatter(0, waiting[order], won), radius + (
