@@ -10,9 +10,15 @@ from pyg_hep.cli import main
 from tests.helpers import SHARED, needs_shared, read, yardstick
 
 ADVERTISED = {
-    "nova_validation": {"ovr_auc": 0.9, "segmentation_accuracy": 0.8},
-    "nova_busy_validation": {"ovr_auc": 0.9, "segmentation_accuracy": 0.8},
-    "argon_validation": {"filter_accuracy": 0.9},
+    "nova_validation": {"ovr_auc": 0.9737, "segmentation_accuracy": 0.8405},
+    "nova_busy_validation": {"ovr_auc": 0.9858, "segmentation_accuracy": 0.8623},
+    "argon_validation": {
+        "filter_accuracy": 0.9893,
+        "semantic_accuracy": 0.9702,
+        "segmentation_accuracy": 0.9285,
+        "vertex_within_1cm": 0.866,
+        "flavour_accuracy": 0.941,
+    },
 }
 
 
