@@ -11,6 +11,8 @@ from typing import Any
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
+from pyg_hep.registry import registered_parts, restore_parts
+
 __all__ = ["threads_for", "worker_pool"]
 
 
@@ -28,12 +30,20 @@ def worker_pool(
     """An executor whose workers are killed when it is left."""
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
     pool = ProcessPoolExecutor(
-        workers, initializer=_follow, initargs=(os.getpid(),), env=limits | (environment or {})
+        workers,
+        initializer=_start,
+        initargs=(os.getpid(), registered_parts()),
+        env=limits | (environment or {}),
     )
     try:
         yield pool
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _start(parent: int, parts: dict[str, Any]) -> None:
+    restore_parts(parts)
+    _follow(parent)
 
 
 def _follow(parent: int) -> None:
