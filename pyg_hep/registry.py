@@ -52,9 +52,9 @@ class Registry(Generic[Part]):
                 self.register(point.load())
         if name not in self._parts:
             raise ValueError(
-                f"there is no setting or {self.kind} called {name}; the known ones of that kind are "
-                f"{', '.join(self._parts) or 'none'}. If it is your own, import the file that "
-                f"calls register_{self.kind}, or give it as --plugin"
+                f"there is no such setting or {self.kind} as {name} (registered: "
+                f"{', '.join(sorted(self._parts)) or 'none'}); if it is your own, import the file "
+                f"that calls register_{self.kind}, or give that file as --plugin"
             )
         return self._parts[name]
 

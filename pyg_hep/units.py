@@ -9,9 +9,20 @@ from numpy.typing import NDArray
 from pyg_hep import ops
 from pyg_hep.io.hits import HitColumns
 
-__all__ = ["ACROSS", "ALONG", "VALUE", "Usual", "axes_are_swapped", "measure_usual", "unlike"]
+__all__ = [
+    "ACROSS",
+    "ALONG",
+    "MEAN_VALUE",
+    "VALUE",
+    "Usual",
+    "axes_are_swapped",
+    "measure_usual",
+    "unlike",
+]
 
 VALUE, ALONG, ACROSS = "x", "along", "across"
+MEAN_VALUE = "mean x"
+"""A rougher measure than `VALUE`. It is all that models of format version 3 and before stored."""
 
 Usual = dict[str, tuple[float, float]]
 """For each quantity: the mean over events of the logarithm of its usual size, and the spread."""
@@ -40,6 +51,9 @@ def measure_usual(sample: HitColumns, pixel: tuple[float, float]) -> tuple[Usual
         if (lit := values != 0).any():
             sizes = np.log(_quantiles(np.abs(values[lit], dtype=float), index[lit], 0.25))
             usual[name] = float(sizes.mean()), float(sizes.std())
+    if VALUE in usual:
+        means = np.bincount(event, np.abs(hits["x"][:, 0])) / sample.sizes
+        usual[MEAN_VALUE] = float(np.log(means.mean())), float(np.log(means[means > 0]).std())
     return usual, len(sample.sizes)
 
 

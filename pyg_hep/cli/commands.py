@@ -32,9 +32,8 @@ def info(options: Namespace) -> None:
 def show(options: Namespace) -> None:
     """Draw an event, with true and predicted classes and prongs, or a shower."""
     model = {"model": None} if options.model == "none" else _given(options, "model")
-    pyg_hep.show(
-        _open(options.files, options), options.event, options.out, **model, zoom=not options.whole
-    )
+    settings = {"zoom": not options.whole, "overwrite": options.overwrite}
+    pyg_hep.show(_open(options.files, options), options.event, options.out, **model, **settings)
     print(f"wrote {options.out}")
 
 

@@ -32,7 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
             sub.add_argument("--quiet", action="store_true", help="show no progress bar")
         threads = "CPU threads a process (default: all cores)"
         sub.add_argument("--threads", type=_positive(int), metavar="N", help=threads)
-        if run not in (commands.info, commands.show, commands.train, commands.sweep):
+        if run not in (commands.info, commands.train, commands.sweep):
             overwrite = "replace a file that is not an earlier output of this command"
             sub.add_argument("--overwrite", action="store_true", help=overwrite)
         if run in (commands.train, commands.sweep, commands.predict, commands.generate):

@@ -11,6 +11,7 @@ from torch_geometric.data import Batch, HeteroData
 
 from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns
+from pyg_hep.schema import EVENT_TRUTH
 
 __all__ = [
     "in_file_order",
@@ -53,10 +54,11 @@ def to_columns(batch: Batch, before: HitColumns, views: Sequence[str]) -> HitCol
         return np.concatenate([batch[view][name].numpy(force=True) for view in views])
 
     event = joined("batch")
-    order = np.argsort(event, kind="stable")
+    has_places = all(len(batch[v].get("hit_id", ())) == len(batch[v].pos) for v in views)
+    order = np.lexsort([joined("hit_id"), event] if has_places else [event])
     hits = {name: joined(name)[order] for name in before.hits if name in batch[views[0]]}
     hits["view"] = np.repeat(np.arange(len(views)), [len(batch[v].pos) for v in views])[order]
-    events = before.events | ({"vertex": batch.vertex.numpy()} if "vertex" in batch else {})
+    events = before.events | {name: batch[name].numpy() for name in EVENT_TRUTH if name in batch}
     return HitColumns(np.bincount(event, minlength=len(before.sizes)), events, hits)
 
 

@@ -53,9 +53,15 @@ class EventDataset(EventFiles, Dataset):
             return batch
         return Batch.from_data_list([self._transformed(event) for event in batch.to_data_list()])
 
+    def __getitem__(self, idx: Any) -> Any:
+        if isinstance(idx, slice) or np.ndim(idx):
+            return super().__getitem__(idx)
+        return self._transformed(self.get(self.indices()[idx]))
+
     def _transformed(self, event: HeteroData) -> HeteroData:
         """A true vertex becomes unknown if the transform moves the hits and leaves it behind."""
-        assert self.transform is not None
+        if self.transform is None:
+            return event
         if "vertex" not in event:
             return self.transform(event)
         vertex, before = event.vertex.clone(), [event[view].pos.clone() for view in self.views]
@@ -73,10 +79,6 @@ class EventDataset(EventFiles, Dataset):
             torch.default_generator.manual_seed(0)
             return to_columns(self.collate(columns), columns, self.views)
 
-    def sample(self, most_events: int, most_hits: int) -> HitColumns:
-        """Events that are spread evenly over the files, after the transform."""
-        return self.as_seen(super().sample(most_events, most_hits))
-
     def batch(self, events: ArrayLike) -> Batch:
         """The given events as one `Batch`, sliced from the columns at once."""
         return self.collate(self.columns(events))
@@ -85,7 +87,7 @@ class EventDataset(EventFiles, Dataset):
         # torch's DataLoader calls this, so that a batch costs one read.
         columns = self.columns(events)
         found = [to_event(columns.take(np.array([i])), self.views) for i in range(len(events))]
-        return found if self.transform is None else [self.transform(event) for event in found]
+        return [self._transformed(event) for event in found]
 
 
 def open_dataset(

@@ -106,13 +106,18 @@ class EventFiles:
         runs = cut_into_runs(self.sizes, _BLOCK_HITS, min(most_events, _BLOCK_EVENTS))
         return map(self.columns, runs)
 
+    def as_seen(self, columns: HitColumns) -> HitColumns:
+        """These events as a network sees them. Only a data set has a transform to apply."""
+        return columns
+
     def sample(self, most_events: int, most_hits: int) -> HitColumns:
-        """Events that are spread evenly over the files."""
+        """Events that are spread evenly over the files, as a network sees them."""
         fitting = int(most_hits * len(self) / max(self.sizes.sum(), 1)) + 1
         count = min(len(self), most_events, fitting)
         # In runs, since a compressed file is slow to read in many places.
         runs = np.array_split(np.arange(len(self)), max(min(count, _SAMPLE_RUNS), 1))
-        return self.columns(np.concatenate([run[: -(-count // len(runs))] for run in runs]))
+        run_length = -(-count // len(runs))
+        return self.as_seen(self.columns(np.concatenate([run[:run_length] for run in runs])))
 
     def close(self) -> None:
         """Release the files until they are next read."""

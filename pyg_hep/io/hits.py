@@ -63,6 +63,11 @@ class HitColumns:
         """The names of the hits' further numbers."""
         return [name for name in self.hits if name not in ("view", "pos", "x", "y", "prong")]
 
+    def centres(self) -> NDArray:
+        """The mean position of each event's hits, or 0 if it has none."""
+        sums = [np.bincount(self.event, axis, len(self.sizes)) for axis in self.hits["pos"].T]
+        return (np.stack(sums) / np.maximum(self.sizes, 1)).T
+
     def count_prongs(self) -> NDArray:
         """The true prongs in each event."""
         prong = self.hits["prong"]

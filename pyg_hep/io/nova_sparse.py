@@ -62,6 +62,7 @@ class NovaSparseFile(Reader):
         stored = file.texts("classes")
         self._labels = (Labels.numbered(stored) if stored else NOVA_CODES).chosen(self)
         self.classes = self._labels.classes
+        self.stores_classes = stored is not None
         blocks = (file.read(_INDEX, *rows)[:, :1] for rows in row_blocks(hits))
         keys, ptr = find_runs(blocks, _INDEX, file)
         self.set_events(np.diff(ptr), keys[:, 0])

@@ -4,6 +4,7 @@ import copy
 import glob
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,15 +15,13 @@ from pyg_hep.errors import InputError
 from pyg_hep.io.arrays import column_names, open_arrays
 from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hdf5 import HDF5File
-from pyg_hep.io.numl import NumlFile
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.origin import in_job_order
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.reader import Reader
 from pyg_hep.io.readers import on_grid, open_reader
-from pyg_hep.schema import NOVA_CLASSES
 
-__all__ = ["Source", "expand_paths", "open_files", "with_options", "with_trained_classes"]
+__all__ = ["Source", "expand_paths", "open_files", "read_as_trained"]
 
 Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventFiles
 Files = TypeVar("Files", bound=EventFiles)
@@ -38,38 +37,29 @@ def open_files(source: Source, **options: Any) -> EventFiles:
         return source
     chosen = ReadOptions.read(options, "options")
     if column_names(source) is not None or _are_maps(source):
-        return EventFiles([_ready(open_arrays(source, chosen), False)])
-    paths = expand_paths(source)  # type: ignore[arg-type]
-    readers = [_ready(open_reader(path, chosen), len(paths) > 1) for path in paths]
-    if len(readers) > 1:
-        readers = [readers[place] for place in in_job_order([own.file for own in readers])]
-    return EventFiles(_with_shared_features(readers))
+        readers = [open_arrays(source, chosen)]
+    else:
+        readers = _open_paths(expand_paths(source), chosen)  # type: ignore[arg-type]
+    features = chosen.features
+    if features is None:
+        features = tuple(n for n in _USUAL_FEATURES if all(own.has_feature(n) for own in readers))
+    return EventFiles([_ready(reader, features, len(readers) > 1) for reader in readers])
 
 
-def with_options(files: Files, **options: Any) -> Files:
-    """The same events, read with further options. Arrays in memory stay as they are."""
-    if not options or not all(reader.file.is_on_disk for reader in files.readers):
-        return files
-    reopened = open_files(files.paths, **files.options.model_dump(exclude_none=True) | options)
-    changed = copy.copy(files)
-    for name in "readers", "options", "classes", "optional":
-        setattr(changed, name, getattr(reopened, name))
-    return changed
+def read_as_trained(
+    files: Files, classes: Sequence[str], labels: Any, units: Mapping[str, Any] = {}
+) -> Files:
+    """The same events with a model's `classes`, which the option `labels` made, and its `units`.
 
-
-def with_trained_classes(files: Files, classes: Sequence[str], labels: Any) -> Files:
-    """Events whose `y` indexes a model's classes, which the option `labels` made for training.
-
-    The user's own option comes first, and so do classes that a converted file stores.
+    The user's own options come first, and so do classes that a converted file stores.
     """
-    stored = files.classes == tuple(classes) != NOVA_CLASSES
-    stored = stored and not isinstance(files.readers[0], NumlFile)
-    if labels is None or files.options.classes is not None or stored or "y" not in files.optional:
-        return files
-    try:
-        return with_options(files, classes=labels)
-    except InputError:  # these files have other labels, whose names may still be the model's
-        return files
+    options = {name: own for name, own in units.items() if name not in files.options.of_units()}
+    is_converted = files.readers[0].stores_classes and files.classes == tuple(classes)
+    if labels and files.options.classes is None and "y" in files.optional and not is_converted:
+        # The files may have other labels, whose names are still the model's.
+        with suppress(InputError):
+            return _with_options(files, options | {"classes": labels})
+    return _with_options(files, options)
 
 
 def expand_paths(source: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -100,21 +90,34 @@ def _are_maps(source: Any) -> bool:
     return hasattr(source, "__array__") and np.asarray(source).dtype.kind in "biuf"
 
 
-def _with_shared_features(readers: list[Reader]) -> list[Reader]:
-    """A usual feature is read only if all the files have it."""
-    shared = set.intersection(*(set(reader.features) for reader in readers))
-    for reader in readers:
-        reader.features = tuple(name for name in reader.features if name in shared)
-    return readers
+def _with_options(files: Files, options: Mapping[str, Any]) -> Files:
+    """Arrays in memory stay as they are."""
+    if not options or not all(reader.file.is_on_disk for reader in files.readers):
+        return files
+    reopened = open_files(files.paths, **{**files.options.model_dump(exclude_none=True), **options})
+    changed = copy.copy(files)
+    for name in "readers", "options", "classes", "optional":
+        setattr(changed, name, getattr(reopened, name))
+    return changed
 
 
-def _ready(reader: Reader, one_of_many: bool) -> Reader:
-    """A process may hold only so many files, and HDF5 would keep the user from writing to one."""
-    usual = [name for name in _USUAL_FEATURES if reader.has_feature(name)]
-    if features := usual if reader.options.features is None else reader.options.features:
+def _open_paths(paths: Sequence[Path], options: ReadOptions) -> list[Reader]:
+    """In the order of their jobs. A process may hold only so many files, so several are closed."""
+    if len(paths) == 1:
+        return [open_reader(paths[0], options)]
+    readers = []
+    for path in paths:
+        readers.append(open_reader(path, options))
+        readers[-1].file.close()
+    return [readers[place] for place in in_job_order([reader.file for reader in readers])]
+
+
+def _ready(reader: Reader, features: Sequence[str], one_of_many: bool) -> Reader:
+    if features:
         reader = reader.with_features(features, "--features")
     reader = on_grid(reader)
     _ = reader.optional
+    # An open HDF5 file would keep the user from writing to it.
     if one_of_many or isinstance(reader.file, HDF5File):
         reader.file.close()
     return reader

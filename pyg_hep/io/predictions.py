@@ -24,6 +24,7 @@ __all__ = ["PredictionFile", "PredictionWriter", "Predictions", "Space"]
 FORMAT_VERSION = 2  # version 1 has no events, and fewer fields for a prong
 PROBABILITY, PRONG = "class_probability", "prong"
 _EVENTS, _PLACE, _SPACE, _READING = "events", "place_hash", "space", "reading"
+_CENTRE = "event_centre"
 _OTHER_EVENT = "belong to another event, so this is for other data"
 _OTHER_HITS = "are for other hits, or hits in another order; predict on the file that is scored"
 
@@ -80,6 +81,10 @@ class PredictionWriter(HDF5Writer):
             records[name] = rows
         self.extend(title, records)
 
+    def append_centres(self, seen: HitColumns) -> None:
+        """Record where the model saw each event, which a data set's transform may have moved."""
+        self.extend(_CENTRE, seen.centres().astype(np.float32))
+
 
 def _identifiers(columns: HitColumns, event: NDArray) -> dict[str, NDArray]:
     names = [name for name in ("event_id", "file_id", *IDENTIFIERS) if name in columns.events]
@@ -121,7 +126,7 @@ class PredictionFile:
         file.close()
 
     def read_events(self, row: int, event: NDArray, views: int) -> tuple[NDArray, ...]:
-        """The vertex, the probabilities of `EVENT_CLASSES` and the energy, from `row` on."""
+        """The vertex, class probabilities, energy and centre of the events from `row` on."""
         records = self.file.read(_EVENTS, row, row + len(event), "records")
         classes = self.file.texts("event_classes") or ()
         shapes = {"vertex": (views, 2), PROBABILITY: (len(classes),), "energy": ()}
@@ -134,7 +139,10 @@ class PredictionFile:
             other = records["event_id"] != event
             self._refuse(other, event, _OTHER_EVENT)
         order = [classes.index(name) for name in EVENT_CLASSES]
-        return records["vertex"], records[PROBABILITY][:, order], records["energy"]
+        centre = np.full((len(event), 2), np.nan)
+        if _CENTRE in self.file.names():
+            centre = self.file.read(_CENTRE, row, row + len(event))
+        return records["vertex"], records[PROBABILITY][:, order], records["energy"], centre
 
     def read(self, row: int, identifiers: Mapping[str, NDArray]) -> tuple[NDArray, NDArray]:
         """Probabilities and prongs from `row` on, for hits that have these identifiers."""

@@ -36,6 +36,8 @@ class Reader(ABC):
     geometry: Geometry = PixelMap()
     views: tuple[str, ...] = (CELL,)
     classes: tuple[str, ...] = ()
+    stores_classes = False
+    """Whether the file names its classes, which then need no option to be a model's."""
     unmatched_classes: frozenset[str] = frozenset()
     """Words of the user's classes that none of its labels spells."""
     drops_labels = False

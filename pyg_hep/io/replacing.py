@@ -1,8 +1,7 @@
 """A command replaces only its own kind of output, and writes it only under a name that fits."""
 
 import json
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,20 +13,32 @@ from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.origin import Origin
 from pyg_hep.io.outputs import PathLike, real_path, require_writable
 
-__all__ = ["require_own_output"]
+__all__ = ["IMAGE_MARK", "csv_header", "require_own_output"]
+
+IMAGE_MARK = "a figure by pyg_hep"
+"""Our figures have this in their metadata."""
 
 _SUFFIXES = {
-    "HDF5": {".h5", ".hdf5", ".hdf"},
-    "CSV": {".csv"},
-    "Parquet": {".parquet", ".pq"},
-    "ONNX": {".onnx"},
-    "safetensors": {".safetensors"},
-    "JSON": {".json"},
-    "others": {".root", ".npy", ".npz", ".pt", ".pkl", ".gz", ".zip", ".yaml", ".yml", ".xml"}
-    | {".png", ".pdf", ".svg", ".jpg", ".xlsx", ".tsv", ".py"},
+    "HDF5": (".h5", ".hdf5", ".hdf"),
+    "CSV": (".csv",),
+    "Parquet": (".parquet", ".pq"),
+    "ONNX": (".onnx",),
+    "safetensors": (".safetensors",),
+    "JSON": (".json",),
+    "an image": (".png", ".pdf", ".svg", ".jpg", ".jpeg"),
+    "other data": (".root", ".npy", ".npz", ".pt", ".pkl", ".gz", ".zip", ".xlsx", ".tsv"),
+    "other text": (".yaml", ".yml", ".xml", ".py"),
 }
 _PEEK_BYTES = 1 << 20
-_CSV_HEADER = re.compile(rb'"event",("\w+",)*("view","plane","cell","value"|"x","y","z","energy")')
+
+
+def csv_header(names: Sequence[str]) -> bytes:
+    """Every name but the first is in quotes. That marks the file as ours, and reads as usual.
+
+    Other programs quote all names or none, so a table that the user has saved again loses the mark.
+    """
+    others = (name.replace('"', '""') for name in names[1:])
+    return ",".join([names[0], *(f'"{name}"' for name in others)]).encode() + b"\n"
 
 
 def require_own_output(
@@ -41,7 +52,7 @@ def require_own_output(
     suffix = Path(path).suffix.casefold()
     if any(suffix in own for name, own in _SUFFIXES.items() if name != kind):
         raise InputError(
-            f"{path}: this output is {kind}, not {suffix}; end its name in {min(_SUFFIXES[kind])}"
+            f"{path}: this output is {kind}, not {suffix}; end its name in {_SUFFIXES[kind][0]}"
         )
     target = real_path(path)
     if overwrite or not target.is_file() or not target.stat().st_size:
@@ -53,6 +64,10 @@ def require_own_output(
     raise InputError(
         f"{path}: exists, and is not an output of {command}; choose another name, or give {way_out}"
     )
+
+
+def _head(file: InputFile) -> bytes:
+    return file.read_bytes(0, _PEEK_BYTES)
 
 
 def _tail(file: InputFile) -> bytes:
@@ -72,7 +87,8 @@ _IS_OWN: dict[str, Callable[[InputFile, str], bool]] = {
     "HDF5": _is_own_hdf5,
     "JSON": _is_own_json,
     # These have no place for an origin, so our own marks in them have to do.
-    "CSV": lambda file, _: bool(_CSV_HEADER.match(file.read_bytes(0, _PEEK_BYTES))),
+    "CSV": lambda file, _: _head(file).startswith(b'event,"'),
+    "an image": lambda file, _: IMAGE_MARK.encode() in _head(file) + _tail(file),
     "Parquet": lambda file, _: (end := _tail(file)).endswith(b"PAR1") and b"pyg_hep" in end,
     "ONNX": lambda file, _: (
         file.read_bytes(0, 1) == b"\x08" and b"\n\x0eformat_version" in _tail(file)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from pyg_hep.errors import InputError
 from pyg_hep.io.outputs import PathLike, atomic_file
+from pyg_hep.io.replacing import IMAGE_MARK
 
 __all__ = ["class_color", "figure_format", "literal", "prong_color", "save_figure"]
 
@@ -45,5 +47,9 @@ def figure_format(path: PathLike) -> str:
 
 def save_figure(figure: Figure, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Write a figure atomically, unless `path` is one of `inputs`."""
+    kind = figure_format(path)
+    mark: dict[str, Any] = {"metadata": {"Creator": IMAGE_MARK}}
+    if kind in ("jpg", "jpeg"):
+        mark = {"pil_kwargs": {"comment": IMAGE_MARK}}
     with atomic_file(path, inputs) as scratch:
-        figure.savefig(scratch, format=figure_format(path), dpi=150)
+        figure.savefig(scratch, format=kind, dpi=150, **mark)

@@ -10,8 +10,9 @@ from torch_geometric.data import HeteroData
 from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
-from pyg_hep.io.opening import with_trained_classes
+from pyg_hep.io.opening import read_as_trained
 from pyg_hep.io.outputs import PathLike
+from pyg_hep.io.replacing import require_own_output
 from pyg_hep.models import Model, Segmenter
 from pyg_hep.models.generation.showers import showers_on_grid
 from pyg_hep.schema import CELL, IDENTIFIERS
@@ -31,6 +32,7 @@ def show(
     model: Model | PathLike | None = "default",
     *,
     zoom: bool = True,
+    overwrite: bool = False,
 ) -> "Figure":
     """Draw an event's views, with true classes and prongs above predicted ones, or a shower.
 
@@ -42,6 +44,7 @@ def show(
             default is the bundled segmenter that suits the data, if there is one. A generator
             draws its own shower of the same particle below the file's.
         zoom: Show only the region of the interaction, and not all hits.
+        overwrite: Replace `out` even if it is not one of our figures.
     """
     from pyg_hep import plot  # matplotlib is slow to import
 
@@ -58,6 +61,7 @@ def show(
         rows, inputs = _showers(dataset, event, None if model == "default" else model)
         figure = plot.plot_showers(rows)
     if out is not None:
+        require_own_output(out, "show", "an image", overwrite, inputs)
         plot.save_figure(figure, out, inputs)
     return figure
 
@@ -78,7 +82,7 @@ def _segmented(
     if model is None:
         return dataset[event], dataset.classes, dataset.inputs
     segmenter = resolve_model(model, Segmenter)[0]
-    dataset = with_trained_classes(dataset, segmenter.classes, segmenter.labels)
+    dataset = read_as_trained(dataset, segmenter.classes, segmenter.labels)
     segmenter, dataset, inputs = segmenter_for(dataset, model)
     require_whole_pixels(dataset, dataset.as_seen(dataset.columns([event])), segmenter)
     hits = dataset.with_classes(segmenter.classes, "the model")[event]

@@ -12,7 +12,7 @@ import numpy as np
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import PixelMap
 from pyg_hep.io.event_files import EventFiles
-from pyg_hep.io.opening import Source, expand_paths, open_files, with_options, with_trained_classes
+from pyg_hep.io.opening import Source, expand_paths, open_files, read_as_trained
 from pyg_hep.io.origin import in_job_order
 from pyg_hep.io.outputs import PathLike, atomic_files, real_path
 from pyg_hep.io.predictions import Predictions
@@ -26,10 +26,11 @@ from pyg_hep.schema import EVENT_TRUTH
 __all__ = ["evaluate"]
 
 _FORMAT_VERSION = 1
-_METRICS_FILE, _CELL_FIGURE = "metrics.json", "cell_distributions.png"
-_ENERGY_FIGURE = "energy.png"
+_METRICS_FILE = "metrics.json"
+_SEGMENTATION_FIGURES = "calibration", "confusion", "efficiency_purity", "prong_size", "energy"
+_SHOWER_FIGURES = "layer_maps", "response", "distributions", "cell_distributions"
 
-# Figures by file name, drawn with the `plot` module, which is slow to import and often not needed.
+# Figures by name, drawn with the `plot` module, which is slow to import and often not needed.
 Figures = Callable[[ModuleType], dict[str, Any]]
 
 
@@ -57,28 +58,26 @@ def evaluate(
     """
     dataset, results = open_files(truth), _named(result)
     inputs = [*dataset.inputs, *expand_paths(list(results.values()))]
+    are_showers = not isinstance(dataset.geometry, PixelMap)
+    possible = _SHOWER_FIGURES if are_showers else _SEGMENTATION_FIGURES
     if out is not None:
         require_own_output(Path(out, _METRICS_FILE), "evaluate", "JSON", overwrite, inputs)
-    score = _score_segmentation if isinstance(dataset.geometry, PixelMap) else _score_showers
+        for name in possible:
+            require_own_output(Path(out, f"{name}.png"), "evaluate", "an image", overwrite, inputs)
+    score = _score_showers if are_showers else _score_segmentation
     scores, draw = score(dataset, results, progress)
     metrics = {"format_version": _FORMAT_VERSION, **scores}
     if out is not None:
         from pyg_hep import plot
 
-        figures, folder = draw(plot), real_path(out)
-        may_replace = overwrite or (folder / _METRICS_FILE).exists()
-        if not may_replace and (found := [n for n in figures if (folder / n).exists()]):
-            raise InputError(
-                f"{Path(out, found[0])}: exists, and is not an output of evaluate; "
-                f"choose another folder, or give --overwrite"
-            )
-        with atomic_files(out, [*figures, _METRICS_FILE], inputs) as scratch:
+        figures = draw(plot)
+        names = [f"{name}.png" for name in figures]
+        with atomic_files(out, [*names, _METRICS_FILE], inputs) as scratch:
             (scratch / _METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n")
-            for name, figure in figures.items():
+            for name, figure in zip(names, figures.values(), strict=True):
                 plot.save_figure(figure, scratch / name)
-        optional = _CELL_FIGURE if "generators" in metrics else _ENERGY_FIGURE
-        if may_replace and optional not in figures:
-            (folder / optional).unlink(missing_ok=True)  # it shows an earlier result
+        for name in set(possible) - figures.keys():
+            (real_path(out) / f"{name}.png").unlink(missing_ok=True)  # it shows an earlier result
     return metrics
 
 
@@ -99,8 +98,8 @@ def _score_segmentation(
 ) -> tuple[dict[str, Any], Figures]:
     dataset.require_map("scoring", truth=True)
     predictions, hits = Predictions(expand_paths(list(results.values()))), int(dataset.sizes.sum())
-    dataset = with_trained_classes(dataset, predictions.classes, predictions.reading.classes)
-    dataset = with_options(dataset, **predictions.reading.of_units() | dataset.options.of_units())
+    reading = predictions.reading
+    dataset = read_as_trained(dataset, predictions.classes, reading.classes, reading.of_units())
     known = dataset.with_classes(predictions.classes, str(next(iter(results.values()))))
     # Scores list the classes in the truth's order, and then any that only the model has.
     classes = tuple(dict.fromkeys([*dataset.classes, *known.classes]))
@@ -118,13 +117,21 @@ def _score_segmentation(
     scores_events = has_truth and predictions.events is not None
     events, row, first = EventScores(space.pixel, space.detector), 0, 0
     with progress_bar(progress, "scoring", len(dataset)) as bar:
-        for block in dataset.blocks():
-            probability, prong = predictions.read(row, block)
+        for stored in dataset.blocks():
+            probability, prong = predictions.read(row, stored)
+            block = dataset.as_seen(stored)
+            if not np.array_equal(block.sizes, stored.sizes):
+                raise InputError(f"{dataset.name}: its transform adds or drops hits")
             truth = block.hits["y"], block.hits["prong"]
             matches = scores.update(block.event, *truth, probability[:, order], prong)
             curves.update(matches, block.events["energy"] if has_truth else None)
             if scores_events:
-                found = predictions.read_events(first, block.events["event_id"], views)
+                *found, centre = predictions.read_events(first, block.events["event_id"], views)
+                # A vertex that was found among hits that a transform had moved cannot be scored.
+                moved = (np.abs(centre - block.centres()) > np.array(space.pixel) / 2).any(axis=1)
+                block.events["vertex"] = np.where(
+                    moved[:, None, None], np.nan, block.events["vertex"]
+                )
                 events.update(*(block.events[name] for name in EVENT_TRUTH), *found)
                 true_prongs, found_prongs = (
                     describe_prongs(
@@ -145,14 +152,14 @@ def _score_segmentation(
 
     def draw(plot: ModuleType) -> dict[str, Any]:
         figures = {
-            "calibration.png": plot.plot_calibration(scores),
-            "confusion.png": plot.plot_confusion(scores),
-            "efficiency_purity.png": plot.plot_efficiency_purity(scores),
-            "prong_size.png": plot.plot_score_curves(summary["by_prong_size"], "True prong's hits"),
+            "calibration": plot.plot_calibration(scores),
+            "confusion": plot.plot_confusion(scores),
+            "efficiency_purity": plot.plot_efficiency_purity(scores),
+            "prong_size": plot.plot_score_curves(summary["by_prong_size"], "True prong's hits"),
         }
         if has_truth:
             energy = "True neutrino energy (GeV)"
-            figures[_ENERGY_FIGURE] = plot.plot_score_curves(summary["by_energy"], energy)
+            figures["energy"] = plot.plot_score_curves(summary["by_energy"], energy)
         return figures
 
     return summary, draw
@@ -187,12 +194,12 @@ def _score_showers(
         voxels = {name: sample.voxels for name, sample in samples.items()}
         cells = {name: sample.cells for name, sample in samples.items() if sample.cells}
         figures = {
-            "layer_maps.png": plot.plot_layer_maps(truth, samples),
-            "response.png": plot.plot_response(truth, samples),
-            "distributions.png": plot.plot_distributions(truth.voxels, voxels),
+            "layer_maps": plot.plot_layer_maps(truth, samples),
+            "response": plot.plot_response(truth, samples),
+            "distributions": plot.plot_distributions(truth.voxels, voxels),
         }
         if truth.cells and cells:
-            figures[_CELL_FIGURE] = plot.plot_distributions(truth.cells, cells)
+            figures["cell_distributions"] = plot.plot_distributions(truth.cells, cells)
         return figures
 
     return scores, draw

@@ -144,3 +144,4 @@ def _write(
     writer.append_table("prongs", block, prongs._asdict())
     if events:
         writer.append_table("events", block, {"event": np.arange(len(block.sizes))} | events)
+        writer.append_centres(replace(block, hits={"pos": pos}))

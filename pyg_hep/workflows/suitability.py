@@ -6,7 +6,16 @@ from pyg_hep.data import EventDataset
 from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.models import Segmenter
-from pyg_hep.units import ACROSS, ALONG, VALUE, Usual, axes_are_swapped, measure_usual, unlike
+from pyg_hep.units import (
+    ACROSS,
+    ALONG,
+    MEAN_VALUE,
+    VALUE,
+    Usual,
+    axes_are_swapped,
+    measure_usual,
+    unlike,
+)
 
 __all__ = ["require_same_units", "require_whole_pixels"]
 
@@ -50,7 +59,7 @@ def require_whole_pixels(dataset: EventDataset, block: HitColumns, segmenter: Se
 
 
 def _own_name(name: str) -> str:
-    return "value" if name == VALUE else name
+    return "value" if name in (VALUE, MEAN_VALUE) else name
 
 
 def _other_steps(found: Usual, segmenter: Segmenter) -> str:

@@ -143,3 +143,49 @@ def test_every_extra_is_installable_and_its_message_names_real_packages(monkeypa
     monkeypatch.setattr(errors, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"the edm4hep extra: pip install 'uproot>=[\d.]+'$"):
         errors.require_extra("edm4hep", "reading", "uproot")
+
+
+@needs_tables
+@pytest.mark.parametrize(
+    ("last_row", "message", "options"),
+    [
+        ("1,top.,0,1,5,mu", "both 'top' and 'top.' as a view", {"views": ["top", "side", "top."]}),
+        ("1,tpo,0,1,5,mu", "view 'tpo' in only 1 of 301", {"views": ["top", "side", "tpo"]}),
+        ("1,top,0,1,5,mu.", "both 'mu' and 'mu.' as a label", {"classes": ["mu", "mu."]}),
+    ],
+)
+def test_a_mistyped_word_is_no_new_view_or_class(tmp_path, last_row, message, options):
+    rows = "".join(f"1,{view},{n},2,5,mu\n" for view in ("top", "side") for n in range(150))
+    path = csv(tmp_path, HEADER + rows + last_row)
+    with pytest.raises(InputError, match=f"{message}.*--{next(iter(options))}"):
+        pyg_hep.info(path)
+    assert pyg_hep.info(pyg_hep.open_dataset(path, **options))["hits"] == 301
+
+
+@needs_tables
+@pytest.mark.parametrize("layout", ["csv", "parquet"])
+def test_a_table_keeps_the_truth_of_whole_events(tmp_path, layout):
+    source = pyg_hep.open_dataset(pyg_hep.sample_path("argon"), views=["u", "a", "Z"])[:4]
+    pyg_hep.convert(source, path := tmp_path / f"a.{layout}", layout)
+    table = pyg_hep.open_dataset(path)
+    before, after = (data.columns(range(4)).events for data in (source, table))
+    order = [[view.casefold() for view in table.views].index(view) for view in "uaz"]
+    assert np.array_equal(after["vertex"][:, order], before["vertex"])
+    assert np.array_equal(after["event_class"], before["event_class"])
+    assert np.array_equal(after["energy"], before["energy"])
+
+
+@needs_tables
+def test_a_table_may_hold_part_of_the_event_truth(tmp_path):
+    header = "event,view,plane,cell,value,True_Event_Class,true_vertex_yz_cell\n"
+    events = pyg_hep.open_dataset(csv(tmp_path, header + "1,xz,1,1,5,NC,\n2,yz,1,1,5,,7.5\n"))
+    found = events.columns([0, 1]).events
+    assert found["event_class"].tolist() == [2, -1]
+    assert np.nan_to_num(found["vertex"]).reshape(2, 4).tolist() == [[0] * 4, [0, 0, 0, 7.5]]
+    assert np.isnan(found["energy"]).all()
+    for rows, message in [
+        ("1,xz,1,1,5,qe,1\n", "expected cc_nue, cc_numu, nc or a blank"),
+        ("1,xz,1,1,5,nc,1\n1,xz,2,1,5,nc,2\n", "rows of event 1 differ in their event truth"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            pyg_hep.info(csv(tmp_path, header + rows))

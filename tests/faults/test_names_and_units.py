@@ -1,11 +1,13 @@
 """Classes that are named wrongly, and data in other units than a model's."""
 
 import re
+import shutil
 
 import h5py
 import numpy as np
 import pytest
 from torch.testing import assert_close
+from torch_geometric.loader import DataLoader
 
 import pyg_hep
 from benchmarks import layouts
@@ -14,7 +16,7 @@ from pyg_hep.cli import main
 from pyg_hep.train import RunConfig
 from pyg_hep.train.config import load_config
 from pyg_hep.train.scales import new_segmenter
-from tests.helpers import SEGMENTERS, read, sample_columns, write
+from tests.helpers import ROOT, SEGMENTERS, read, sample_columns, write
 from tests.io.toys import random_hits
 
 NOVA, ARGON = pyg_hep.sample_path("nova"), pyg_hep.sample_path("argon")
@@ -226,3 +228,61 @@ def test_a_vertex_that_a_transform_leaves_behind_is_neither_learned_nor_given():
     found = model.reconstruct(dataset.batch([0])).events
     assert found.vertex.isnan().all()
     assert found.energy.isfinite().all()
+    for event in dataset[0], dataset[1:][0], next(iter(DataLoader(dataset, 2))):
+        assert event.vertex.isnan().all()
+
+
+def test_evaluate_follows_the_transform_that_predict_had(tmp_path):
+    def shift(event):
+        for store in event.node_stores:
+            store.pos = store.pos + 320
+        event.vertex = event.vertex + 320
+        return event
+
+    plain, moved = pyg_hep.open_dataset(ARGON)[:8], pyg_hep.open_dataset(ARGON, shift)[:8]
+    found = pyg_hep.predict(moved, tmp_path / "p.h5")
+    scores, without = (pyg_hep.evaluate(truth, found) for truth in (moved, plain))
+    assert scores["vertex_median_cm"] < 1
+    assert without["vertex_median_cm"] is None
+    assert without["segmentation_accuracy"] == scores["segmentation_accuracy"]
+
+
+def test_evaluate_takes_the_units_that_the_user_leaves_out_from_the_predictions(tmp_path):
+    columns = sample_columns("nova", 30)
+    path = write(tmp_path / "a.h5", columns)
+    units = {"scale": {"value": 1}, "swap_axes": True}
+    found = pyg_hep.predict(pyg_hep.open_dataset(path, **units), tmp_path / "p.h5")
+    partly = pyg_hep.open_dataset(path, scale={"value": 1})
+    assert pyg_hep.evaluate(partly, found) == pyg_hep.evaluate(path, found)
+
+
+def test_evaluate_regroups_labels_that_keep_their_names(tmp_path):
+    classes = {name: [name] for name in pyg_hep.open_dataset(ARGON).classes}
+    classes |= {"muon": ["pion"], "pion": ["muon"]}
+    regrouped = pyg_hep.open_dataset(ARGON, classes=classes)
+    found = pyg_hep.predict(
+        ARGON, tmp_path / "p.h5", pyg_hep.train_model(TINY, regrouped, tmp_path / "run")
+    )
+    assert pyg_hep.evaluate(ARGON, found) == pyg_hep.evaluate(regrouped, found)
+
+
+def test_directions_are_not_scored_without_a_true_vertex(tmp_path):
+    found = pyg_hep.predict(ARGON, tmp_path / "p.h5")
+    with h5py.File(path := shutil.copy(ARGON, tmp_path / "a.h5"), "r+") as file:
+        del file["event_table/nu_vtx_wire_time"]
+    assert pyg_hep.evaluate(ARGON, found)["prong_direction_error_degrees"] < 20
+    assert "prong_direction_error_degrees" not in pyg_hep.evaluate(path, found)
+
+
+@pytest.mark.parametrize(
+    ("change", "option"),
+    [({"value": 2}, "--scale value=0.[45]"), ({"plane": 13, "cell": 4}, "--pos-scale")],
+)
+def test_a_model_of_an_earlier_release_refuses_other_units_too(change, option, tmp_path):
+    model = ROOT / "tests/released/version_3/trained/hpst.safetensors"
+    table = table_of(NOVA, 200)
+    assert pyg_hep.predict(table, tmp_path / "p.h5", model).exists()
+    with pytest.raises(InputError, match=option):
+        pyg_hep.predict(
+            table | {n: table[n] * f for n, f in change.items()}, tmp_path / "q.h5", model
+        )

@@ -1,5 +1,6 @@
 """What an output records, what it may replace, and what may be scored with it."""
 
+import csv
 import resource
 import shutil
 import subprocess
@@ -92,6 +93,7 @@ def test_two_runs_differ_and_each_stores_the_seed_that_repeats_it(tmp_path):
         ("predict events.h5", "b.h5"),
         ("generate --momentum 9 --events 1", "b.h5"),
         ("convert events.h5 --to nova-sparse", "b.h5"),
+        *(("show events.h5 --model none", f"b.{kind}") for kind in ("png", "pdf", "svg", "jpg")),
         pytest.param("convert events.h5 --to csv", "b.csv", marks=needs_tables),
         pytest.param("convert events.h5 --to parquet", "b.parquet", marks=needs_tables),
     ],
@@ -209,3 +211,24 @@ def test_the_origin_that_another_tool_wrote_is_not_ours_to_read(tmp_path):
         with h5py.File(path, "r+") as file:
             file.attrs["origin"] = "near detector"
     assert len(pyg_hep.open_dataset(paths)) == 4
+
+
+@needs_tables
+@pytest.mark.parametrize("quoting", [csv.QUOTE_ALL, csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC])
+def test_a_table_that_the_user_has_saved_is_theirs(events, quoting, tmp_path):
+    pyg_hep.convert(events, path := tmp_path / "hits.csv", "csv")
+    rows = list(csv.reader(path.read_text().splitlines()))
+    assert rows[0][0] == "event"
+    assert rows[0][-6:] == ["view", "plane", "cell", "value", "label", "prong"]
+    with path.open("w", newline="") as file:
+        csv.writer(file, quoting=quoting).writerows(rows)
+    with pytest.raises(InputError, match="is not an output of convert"):
+        pyg_hep.convert(events, path, "csv")
+
+
+def test_evaluate_never_deletes_a_figure_that_it_did_not_draw(events, tmp_path):
+    found = pyg_hep.predict(events, tmp_path / "p.h5")
+    pyg_hep.evaluate(events, found, tmp_path)
+    (tmp_path / "energy.png").write_text("mine")
+    with pytest.raises(InputError, match=r"energy\.png: exists, and is not an output"):
+        pyg_hep.evaluate(events, found, tmp_path)

@@ -2,6 +2,7 @@
 
 import unicodedata
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from pyg_hep.io.labels import Labels, is_whole, view_names
 from pyg_hep.io.numbers import as_floats, as_integers
 from pyg_hep.io.options import MAX_CLASSES
 from pyg_hep.io.reader import Reader
+from pyg_hep.io.tables import event_truth
 from pyg_hep.io.tables.roles import (
     CELL_ROLES,
     HIT_ROLES,
@@ -24,7 +26,8 @@ from pyg_hep.io.tables.roles import (
     columns_called,
     match_columns,
 )
-from pyg_hep.schema import IDENTIFIERS, NONE, NOVA_CLASSES, NOVA_VIEWS, WIRE_VIEWS
+from pyg_hep.io.tables.slips import require_no_slip
+from pyg_hep.schema import EVENT_CLASSES, IDENTIFIERS, NONE, NOVA_CLASSES, NOVA_VIEWS, WIRE_VIEWS
 
 __all__ = ["Column", "HitTable"]
 
@@ -77,25 +80,28 @@ class HitTable(Reader):
         self._names = match_columns(
             names, self.options.columns or {}, self.file, self.options.features or ()
         )
+        truth = event_truth.truth_roles(names) if "view" in self._names else {}
+        self._names |= truth
         self._unused = [name for name in names if name not in self._names.values()]
         self._hit_roles = [r for r in (*HIT_ROLES, *TRUTH_ROLES, *CELL_ROLES) if r in self._names]
         whole = [role for role in (*IDENTIFIERS, "event") if role in self._names]
         particle = [role for role in PARTICLE_ROLES if role in self._names]
         particle = particle if {"momentum", "theta"} <= set(particle) else []
-        self._seen: dict[str, set[str]] = {"view": set(), "label": set()}
+        self._seen: dict[str, Counter[str]] = {"view": Counter(), "label": Counter()}
         self._counts: list[int] = []
         self._empty_rows: list[NDArray] = []
-        keys, ptr = find_runs(self._scan(chunks, whole, particle), "event", self.file)
+        facts = [*particle, *truth]
+        keys, ptr = find_runs(self._scan(chunks, whole, facts), "event", self.file)
         self._chunk_ptr = pointers(np.array(self._counts))
         self._events = dict(zip(whole, keys.T, strict=False))
-        for number, role in enumerate(particle, start=len(whole)):
+        for number, role in enumerate(facts, start=len(whole)):
             self._events[role] = keys[:, number].astype(np.int32).view(np.float32)
-        if particle:
+        if facts:
             distinct, counts = np.unique(keys[:, : len(whole)], axis=0, return_counts=True)
             if (counts > 1).any():
                 raise self.file.error(
                     f"the rows of event {describe_key(distinct[counts.argmax()])} differ in "
-                    f"their momentum or angles"
+                    f"their {'momentum or angles' if particle else 'event truth'}"
                 )
         ptr = ptr - np.searchsorted(np.concatenate(self._empty_rows), ptr)
         self.set_events(np.diff(ptr), self._events.pop("event"))
@@ -103,6 +109,11 @@ class HitTable(Reader):
             self.geometry = geometry if isinstance(geometry, PixelMap) else PixelMap()
             self._name_views(views)
             self._name_classes(classes)
+            if truth:
+                stored = {role: self._events.pop(role) for role in truth}
+                self._events |= event_truth.from_table(
+                    stored, self._views, len(self.views), self.file
+                )
         elif geometry is None and self.options.binning and not self.options.grid:
             self.geometry = read_binning(self.options)
         else:
@@ -126,12 +137,12 @@ class HitTable(Reader):
         hits = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return {name: column[first:last] for name, column in self._events.items()}, hits
 
-    def _scan(self, chunks: int, whole: list[str], particle: list[str]) -> Iterator[NDArray]:
-        """Each row's event. A particle's bits count as identifiers, so any change shows."""
+    def _scan(self, chunks: int, whole: list[str], facts: list[str]) -> Iterator[NDArray]:
+        """Each row's event. The bits of its `facts` count as identifiers, so any change shows."""
         marker, row = self._hit_roles[0], 0
         for number in range(chunks):
             columns = self._columns(
-                number, [*whole, *particle, marker, *self._names.keys() & {"label"}]
+                number, [*whole, *facts, marker, *self._names.keys() & {"label"}]
             )
             no_hit = columns[marker].blanks()
             if no_hit.any():
@@ -142,12 +153,27 @@ class HitTable(Reader):
             self._counts.append(len(no_hit) - len(self._empty_rows[-1]))
             row += len(no_hit)
             for role in self._seen.keys() & columns.keys():
-                self._seen[role].update(self._distinct(role, columns[role])[0])
+                texts, which = self._distinct(role, columns[role])
+                for text, count in zip(texts, np.bincount(which).tolist(), strict=True):
+                    self._seen[role][text.casefold()] += count
                 if len(self._seen[role]) > 16 * MAX_CLASSES:
                     raise self.file.error(f"{self._names[role]} has too many values for a {role}")
             keys = [self._integers(role, columns[role]) for role in whole]
-            keys += [self._floats(role, columns[role]).view(np.int32) for role in particle]
+            keys += [self._fact(role, columns[role]).view(np.int32) for role in facts]
             yield np.stack(keys).T
+
+    def _fact(self, role: str, column: Column) -> NDArray:
+        """A number that describes a whole event. Only event truth may be blank."""
+        if role in PARTICLE_ROLES:
+            return self._floats(role, column)
+        if role == event_truth.EVENT_CLASS:
+            found = self._meanings(role, column, Labels.named(EVENT_CLASSES))
+            if (found < NONE).any():
+                raise self.file.error(f"expected {_some(EVENT_CLASSES)} or a blank in {role}")
+            return as_floats(found)
+        found = np.full(len(column.values), np.nan, np.float32)
+        found[~column.blanks()] = self._floats(role, column.rows(~column.blanks()))
+        return found
 
     def _hits(self, number: int) -> dict[str, NDArray]:
         cache: dict[int, dict[str, NDArray]] = self.file.hold(("chunks", self.features), dict)
@@ -233,7 +259,9 @@ class HitTable(Reader):
         return filled
 
     def _name_views(self, stored: Sequence[str] | None) -> None:
-        seen = {text.casefold() for text in self._seen["view"]}
+        seen = set(self._seen["view"])
+        if not (stored or self.options.views):
+            require_no_slip(self._seen["view"], "view", "--views", self.file)
         numbers = not stored and all(text.isdecimal() for text in seen)
         if numbers:
             count = max([2, *(int(text) + 1 for text in seen)])
@@ -250,13 +278,16 @@ class HitTable(Reader):
             )
 
     def _name_classes(self, stored: Sequence[str] | None) -> None:
-        seen = {text.casefold() for text in self._seen["label"]} - {str(NONE), ""}
+        seen = set(self._seen["label"]) - {str(NONE), ""}
+        if not (stored or self.options.classes):
+            require_no_slip(self._seen["label"], "label", "--classes", self.file)
         # Numbers could be NOvA's codes or class numbers, so they are only named as themselves.
         found = sorted(seen, key=lambda text: (int(text) if is_whole(text) else 0, text))
         usual = "label" in self._names and seen <= set(NOVA_CLASSES)
         labels = Labels.named(stored or (NOVA_CLASSES if usual else found))
         self._labels = labels.chosen(self, any_word=not all(map(is_whole, seen)))
         self.classes = self._labels.classes
+        self.stores_classes = labels.classes != NOVA_CLASSES
         spelled = seen | {name.casefold() for name in (*labels.classes, *NOVA_CLASSES)}
         self.unmatched_classes = frozenset(
             w

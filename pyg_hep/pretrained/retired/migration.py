@@ -1,9 +1,12 @@
 """Rewrites what releases up to 0.3.0 saved of a segmenter in today's terms."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
 from pyg_hep.models.segmentation.config import HybridConfig
 from pyg_hep.pretrained.retired.config import RetiredConfig
+from pyg_hep.units import ACROSS, ALONG, MEAN_VALUE, Usual
 
 __all__ = ["migrated_design", "migrated_segmenter"]
 
@@ -12,6 +15,7 @@ _OLD_DEFAULTS: dict[str, Any] = {
     "prong_shapes": False,
     "prong_directions": False,
 }
+_SPREAD_OF_MEANS = 0.5  # in the logarithm of an event's mean value
 _RETIRED_SETTINGS = RetiredConfig.model_fields.keys() - HybridConfig.model_fields.keys()
 
 
@@ -24,7 +28,19 @@ def migrated_segmenter(fields: dict[str, Any]) -> dict[str, Any]:
     limit = scales.pop("most_crowding", None)
     if isinstance(config.get("hybrid"), dict):
         config["retired"] = config.pop("hybrid") | {"most_crowding": limit}
+    with suppress(TypeError, ValueError):
+        scales["usual"] = _usual_sizes(**scales)
     return fields | {"config": config, "normalization": scales}
+
+
+def _usual_sizes(
+    value_scale: float = 1.0, pixel: Any = (1, 1), whole_positions: bool | None = None, **_: Any
+) -> Usual:
+    """What the stored scales say of the training data's units. A scale of 1 was never measured."""
+    usual = {} if value_scale == 1 else {MEAN_VALUE: (math.log(value_scale), _SPREAD_OF_MEANS)}
+    if whole_positions:
+        usual |= {ALONG: (math.log(pixel[0]), 0.0), ACROSS: (math.log(pixel[1]), 0.0)}
+    return usual
 
 
 def migrated_design(design: Any) -> Any:
