@@ -38,6 +38,8 @@ nav:
       - segmentation.md
       - showers.md
       - training.md
+      - own_model.md
+      - own_generator.md
       - scale.md
       - export.md
       - simulation.md

@@ -21,8 +21,8 @@ from measure import argument_parser, print_table, seconds
 import pyg_hep
 from pyg_hep.data import EventDataset
 from pyg_hep.geometry import CELLS_PER_VOXEL
-from pyg_hep.io.epic_cells import EpicCellsWriter
-from pyg_hep.io.epic_images import EpicImagesWriter
+from pyg_hep.io.formats.epic_cells import EpicCellsWriter
+from pyg_hep.io.formats.epic_images import EpicImagesWriter
 from pyg_hep.plot.style import class_color
 from pyg_hep.sim import CalorimeterSetup, run_simulation
 from pyg_hep.train import last_metrics

@@ -20,7 +20,7 @@ from pathlib import Path
 from measure import argument_parser, print_row, print_table, verdict
 
 import pyg_hep
-from pyg_hep.io.nova_sparse import NovaSparseWriter
+from pyg_hep.io.formats.nova_sparse import NovaSparseWriter
 from pyg_hep.models import Segmenter, SegmenterConfig
 from pyg_hep.train import last_metrics
 

@@ -20,7 +20,7 @@ from scipy.stats import mannwhitneyu
 
 import pyg_hep
 from pyg_hep.data import EventDataset
-from pyg_hep.io.epic_cells import EpicCellsWriter
+from pyg_hep.io.formats.epic_cells import EpicCellsWriter
 from pyg_hep.models.generation.cell_by_cell.folding import Fold
 from pyg_hep.models.generation.showers import showers_on_grid
 from pyg_hep.sim import CalorimeterSetup, run_simulation

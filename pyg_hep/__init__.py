@@ -8,10 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyg_hep import diffusion, geometry, io, nn, ops, plot, transforms
+    from pyg_hep import diffusion, geometry, io, models, nn, ops, plot, transforms
     from pyg_hep.data import open_dataset
     from pyg_hep.errors import InputError
     from pyg_hep.io.readers import register_reader
+    from pyg_hep.models import register_backbone, register_head, register_loss
     from pyg_hep.pretrained import load_model, sample_path, save_model
     from pyg_hep.train import sweep, train_model
     from pyg_hep.workflows.conversion import convert
@@ -37,12 +38,16 @@ __all__ = [
     "info",
     "io",
     "load_model",
+    "models",
     "nn",
     "open_dataset",
     "ops",
     "plot",
     "predict",
     "prong_graph",
+    "register_backbone",
+    "register_head",
+    "register_loss",
     "register_reader",
     "sample_path",
     "save_model",
@@ -57,6 +62,7 @@ _MODULES = {
     "data": ("open_dataset",),
     "errors": ("InputError",),
     "io.readers": ("register_reader",),
+    "models": ("register_backbone", "register_head", "register_loss"),
     "pretrained": ("load_model", "sample_path", "save_model"),
     "train": ("sweep", "train_model"),
     "workflows.conversion": ("convert",),

@@ -24,10 +24,14 @@ def mixed_loss(classes: Tensor, prongs: Tensor, class_weight: float) -> Tensor:
     return class_weight * classes + (1 - class_weight) * prongs
 
 
-def class_loss(logits: Tensor, label: Tensor) -> Tensor:
-    """Cross-entropy of `logits` (N, classes) over the hits whose `label` is not -1."""
+def class_loss(logits: Tensor, label: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Cross-entropy of `logits` (N, classes) over the hits whose `label` is not -1.
+
+    `weights` has a factor for each class.
+    """
+    weights = None if weights is None else weights.to(logits.device)
     logits = at_least_float32(logits)
-    return functional.cross_entropy(logits, label, ignore_index=NONE, reduction="sum")
+    return functional.cross_entropy(logits, label, weights, ignore_index=NONE, reduction="sum")
 
 
 def slot_loss(logits: Tensor, prong: Tensor, batch: Tensor) -> Tensor:

@@ -4,10 +4,11 @@ A config or a model file holds only a part's name. Nothing is ever imported beca
 """
 
 from collections.abc import Mapping
+from functools import partial
 from importlib.metadata import entry_points
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, model_validator
+from pydantic import ConfigDict, PlainValidator, TypeAdapter, model_validator
 
 from pyg_hep.settings import Settings
 
@@ -52,20 +53,30 @@ class Registry(Generic[Part]):
                 self.register(point.load())
         if name not in self._parts:
             raise ValueError(
-                f"there is no such setting or {self.kind} as {name} (registered: "
-                f"{', '.join(sorted(self._parts)) or 'none'}); if it is your own, import the file "
+                f"there is no such setting or {self.kind} (registered: "
+                f"{', '.join(self.names()) or 'none'}); if it is your own, import the file "
                 f"that calls register_{self.kind}, or give that file as --plugin"
             )
         return self._parts[name]
 
+    def names(self) -> list[str]:
+        """Of the parts that are registered so far."""
+        return sorted(self._parts)
+
     def checked(self, sections: Mapping[str, Any]) -> dict[str, Any]:
         """For a validator: each section of a config as the `Config` of the part that it names."""
-        checked = {}
+        checked: dict[str, Any] = {}
         for name, section in sections.items():
-            # As a dictionary, so that a message gives the section's name before the bad key.
-            adapter: Any = TypeAdapter(dict[str, self[name].Config])  # type: ignore[misc, name-defined]
-            checked |= adapter.validate_python({name: section})
+            # As a dictionary, so that a message gives the section's name before its cause.
+            check = PlainValidator(partial(self._section, name))
+            checked |= TypeAdapter(dict[str, Annotated[Any, check]]).validate_python(
+                {name: section}
+            )
         return checked
+
+    def _section(self, name: str, values: Any) -> Settings:
+        part: Any = self[name]
+        return part.Config.model_validate(values)
 
 
 class DesignChoice(Settings):
@@ -95,8 +106,8 @@ class DesignChoice(Settings):
         sections = self.designs.checked(given)
         if len(sections) != 1:
             raise ValueError(
-                f"expected the section of exactly one {self.designs.kind}, "
-                f"got {', '.join(sections) or 'none'}"
+                f"expected exactly one {self.designs.kind}, such as {self.designs.names()[0]}, "
+                f"but got {' and '.join(sections) or 'none'}"
             )
         object.__setattr__(self, "__pydantic_extra__", sections)
         return self

@@ -5,6 +5,9 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 
 from pyg_hep.cli.parser import build_parser
 from pyg_hep.errors import InputError
@@ -22,7 +25,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
             signal.signal(number, lambda number, _frame: sys.exit(128 + number))
     if options.threads:
         _limit_threads(options.threads)
-    return run_reporting_errors(lambda: options.run(options))
+
+    def job() -> None:
+        for plugin in getattr(options, "plugin", None) or ():
+            _import_file(Path(plugin).expanduser())
+        options.run(options)
+
+    return run_reporting_errors(job)
+
+
+def _import_file(path: Path) -> None:
+    """As a module of its folder, so that worker processes can import it too."""
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(f"{path}: no such Python file")
+    sys.path.append(str(path.resolve().parent))
+    found = None if "." in path.stem else find_spec(path.stem)
+    if not (
+        found and found.origin and os.path.isfile(found.origin) and path.samefile(found.origin)
+    ):
+        raise InputError(f"{path}: its name is another module's, or has a dot; rename the file")
+    import_module(path.stem)
 
 
 def _limit_threads(threads: int) -> None:

@@ -32,6 +32,9 @@ def build_parser() -> argparse.ArgumentParser:
             sub.add_argument("--quiet", action="store_true", help="show no progress bar")
         threads = "CPU threads a process (default: all cores)"
         sub.add_argument("--threads", type=_positive(int), metavar="N", help=threads)
+        if run is not commands.simulate:
+            plugin = "a Python file of yours that registers a reader or a part of a model"
+            sub.add_argument("--plugin", action="append", metavar="FILE.py", help=plugin)
         if run not in (commands.info, commands.train, commands.sweep):
             overwrite = "replace a file that is not an earlier output of this command"
             sub.add_argument("--overwrite", action="store_true", help=overwrite)

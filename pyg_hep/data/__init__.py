@@ -1,7 +1,7 @@
 """Files of events as PyG data sets."""
 
 from pyg_hep.data.collate import (
-    in_file_order,
+    file_order,
     to_batch,
     to_event,
     with_event_attributes,
@@ -16,7 +16,7 @@ __all__ = [
     "ShuffledBatches",
     "Source",
     "Step",
-    "in_file_order",
+    "file_order",
     "open_dataset",
     "to_batch",
     "to_event",

@@ -1,7 +1,7 @@
 """Columns to `HeteroData`, and results back to the file's order."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,10 +11,9 @@ from torch_geometric.data import Batch, HeteroData
 
 from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns
-from pyg_hep.schema import EVENT_TRUTH
 
 __all__ = [
-    "in_file_order",
+    "file_order",
     "to_batch",
     "to_columns",
     "to_event",
@@ -58,21 +57,23 @@ def to_columns(batch: Batch, before: HitColumns, views: Sequence[str]) -> HitCol
     order = np.lexsort([joined("hit_id"), event] if has_places else [event])
     hits = {name: joined(name)[order] for name in before.hits if name in batch[views[0]]}
     hits["view"] = np.repeat(np.arange(len(views)), [len(batch[v].pos) for v in views])[order]
-    events = before.events | {name: batch[name].numpy() for name in EVENT_TRUTH if name in batch}
+    events = before.events | {
+        name: rows.numpy(force=True)
+        for name, rows in batch._global_store.items()
+        if isinstance(rows, Tensor) and rows.shape[:1] == before.sizes.shape
+    }
     return HitColumns(np.bincount(event, minlength=len(before.sizes)), events, hits)
 
 
-def in_file_order(
-    results: Iterable[Tensor], batch: Batch, columns: HitColumns, views: Sequence[str]
-) -> list[NDArray]:
-    """Reorder results for `batch`, which come view after view, to match the rows of `columns`."""
+def file_order(batch: Batch, columns: HitColumns, views: Sequence[str]) -> NDArray:
+    """The index that puts the hits of `batch`, view after view, in the order of `columns`."""
     rows = np.concatenate(
         [columns.ptr[batch[view].batch.numpy()] + batch[view].hit_id.numpy() for view in views]
     )
     order = np.argsort(rows, kind="stable")
     if not np.array_equal(rows[order], np.arange(len(columns.event))):
         raise InputError("the data set's transform adds or drops hits, but each needs one result")
-    return [result.cpu().numpy()[order] for result in results]
+    return order
 
 
 def with_hit_attributes(data: HeteroData, views: Sequence[str], **attributes: Tensor) -> HeteroData:

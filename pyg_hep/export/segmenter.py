@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pyg_hep.errors import InputError
 from pyg_hep.export.guard import Guard
 from pyg_hep.models import Segmenter
 from pyg_hep.models.segmentation.points import Points
@@ -31,6 +32,8 @@ class OneEvent(nn.Module):
 
     def __init__(self, model: Segmenter, whole_events: bool) -> None:
         super().__init__()
+        if not model.backbone.traceable:
+            raise InputError(f"the backbone {model.backbone.name} says that it cannot be exported")
         self.model, self.whole_events = model, whole_events
         self.columns = 1 + len(model.features)
         self.outputs = ["class_probability", "prong"]
@@ -42,6 +45,7 @@ class OneEvent(nn.Module):
         if whole_events:
             self.outputs += "vertex", "event_class_probability", "energy"
             names["event_classes"] = EVENT_CLASSES
+        self.outputs += [f"head_{name}" for name in model.heads]
         self.metadata = {key: json.dumps(own) for key, own in names.items()}
 
     def example(self) -> tuple[tuple[Tensor, ...], Any]:
@@ -53,7 +57,7 @@ class OneEvent(nn.Module):
         return tuple(tensors), (tuple({0: dim} for dim in hits for _ in range(2)),)
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        """A row a hit, view after view."""
+        """One row per hit, view after view."""
         positions, values, groups = [], [], []
         for number, (pos, x) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
             positions += [self.model.normalization.in_pixels(pos), _EXTRA_HITS]
@@ -68,4 +72,8 @@ class OneEvent(nn.Module):
         found = self.model.segment_points(value, hits, self.whole_events)
         real = (hits.event == 0).nonzero().squeeze(1)
         by_hit = (rows.index_select(0, real) for rows in found.hits)
-        return *by_hit, *(rows[0] for rows in found.events or ())
+        heads = (
+            rows.index_select(0, real) if self.model.extra_heads[name].per == "hit" else rows[0]
+            for name, rows in found.heads.items()
+        )
+        return *by_hit, *(rows[0] for rows in found.events or ()), *heads

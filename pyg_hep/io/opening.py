@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pyg_hep.errors import InputError
-from pyg_hep.io.arrays import column_names, open_arrays
 from pyg_hep.io.event_files import EventFiles
+from pyg_hep.io.formats.arrays import column_names, open_arrays
 from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.origin import in_job_order

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +19,13 @@ from pyg_hep.io.outputs import PathLike
 from pyg_hep.schema import EVENT_CLASSES, IDENTIFIERS, NONE
 from pyg_hep.settings import Settings
 
-__all__ = ["PredictionFile", "PredictionWriter", "Predictions", "Space"]
+__all__ = ["HeadRecord", "PredictionFile", "PredictionWriter", "Predictions", "Space"]
 
 FORMAT_VERSION = 2  # version 1 has no events, and fewer fields for a prong
 PROBABILITY, PRONG = "class_probability", "prong"
 _EVENTS, _PLACE, _SPACE, _READING = "events", "place_hash", "space", "reading"
 _CENTRE = "event_centre"
+_HEADS = "heads"
 _OTHER_EVENT = "belong to another event, so this is for other data"
 _OTHER_HITS = "are for other hits, or hits in another order; predict on the file that is scored"
 
@@ -34,6 +35,17 @@ class Space(Settings):
 
     pixel: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
     detector: Detector | None = None
+
+
+class HeadRecord(Settings):
+    """What the rows of an extra head describe, and the truth that it learned."""
+
+    per: Literal["event", "hit"]
+    truth: str
+
+
+class _HeadRecords(Settings):
+    heads: dict[str, HeadRecord]
 
 
 class PredictionWriter(HDF5Writer):
@@ -81,6 +93,16 @@ class PredictionWriter(HDF5Writer):
             records[name] = rows
         self.extend(title, records)
 
+    def describe_heads(self, heads: Mapping[str, HeadRecord]) -> None:
+        """Record what `evaluate` needs to score the extra heads."""
+        if heads:
+            self.set_attributes(heads=json.dumps({name: dict(own) for name, own in heads.items()}))
+
+    def append_heads(self, results: Mapping[str, NDArray]) -> None:
+        """Add rows to the dataset `head_NAME` of each extra head."""
+        for name, rows in results.items():
+            self.extend(f"head_{name}", rows)
+
     def append_centres(self, seen: HitColumns) -> None:
         """Record where the model saw each event, which a data set's transform may have moved."""
         self.extend(_CENTRE, seen.centres().astype(np.float32))
@@ -122,6 +144,7 @@ class PredictionFile:
             )
         self.space = Space.read(self._json(_SPACE), file.path)
         self.reading = ReadOptions.read(self._json(_READING), file.path)
+        self.heads = _HeadRecords.read({"heads": self._json(_HEADS)}, file.path).heads
         self.events = file.shape(_EVENTS, "records")[0] if _EVENTS in names else None
         file.close()
 
@@ -188,6 +211,7 @@ class Predictions:
             if (part.events is None) != (first.events is None):
                 raise part.file.error(f"is from another model than {first.file.path}")
         self.space = first.space
+        self.heads = first.heads
         self._event_ptr = pointers(np.array([part.events or 0 for part in self._parts]))
         self.events = None if first.events is None else int(self._event_ptr[-1])
         self._ptr = pointers(np.array([part.hits for part in self._parts]))
@@ -217,3 +241,18 @@ class Predictions:
             if len(own := event[max(start - row, 0) : max(stop - row, 0)]):
                 found.append(part.read_events(max(row - start, 0), own, views))
         return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+    def read_head(self, name: str, row: int, count: int) -> NDArray:
+        """That many rows of an extra head's results, from `row` on. There is at least one."""
+        dataset = f"head_{name}"
+        found = []
+        for part in self._parts:
+            length = part.file.shape(dataset)[0] if dataset in part.file.names() else 0
+            if max(row, 0) < min(row + count, length):
+                found.append(part.file.read(dataset, max(row, 0), min(row + count, length)))
+            else:
+                part.file.close()
+            row -= length
+        if sum(map(len, found)) != count:
+            raise self.error(f"has too few rows in {dataset}")
+        return np.concatenate(found)

@@ -7,22 +7,22 @@ import h5py
 
 from pyg_hep.geometry import FreeCells, Grid
 from pyg_hep.io.binned import Binned
-from pyg_hep.io.calo_challenge import CaloChallengeFile
-from pyg_hep.io.edm4hep import Edm4hepFile
-from pyg_hep.io.epic_cells import EpicCellsFile
-from pyg_hep.io.epic_generated import EpicGeneratedFile
-from pyg_hep.io.epic_images import EpicImagesFile
+from pyg_hep.io.formats.calo_challenge import CaloChallengeFile
+from pyg_hep.io.formats.edm4hep import Edm4hepFile
+from pyg_hep.io.formats.epic_cells import EpicCellsFile
+from pyg_hep.io.formats.epic_generated import EpicGeneratedFile
+from pyg_hep.io.formats.epic_images import EpicImagesFile
+from pyg_hep.io.formats.nova_native import NovaNativeFile
+from pyg_hep.io.formats.nova_sparse import NovaSparseFile
+from pyg_hep.io.formats.numl import NumlFile
+from pyg_hep.io.formats.step2point import Step2PointFile
+from pyg_hep.io.formats.tables import CsvFile, ParquetFile
+from pyg_hep.io.formats.zlib_maps import ZlibMapsFile
 from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.input_file import InputFile
-from pyg_hep.io.nova_native import NovaNativeFile
-from pyg_hep.io.nova_sparse import NovaSparseFile
-from pyg_hep.io.numl import NumlFile
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.reader import Reader
-from pyg_hep.io.step2point import Step2PointFile
-from pyg_hep.io.tables import CsvFile, ParquetFile
-from pyg_hep.io.zlib_maps import ZlibMapsFile
 
 __all__ = ["on_grid", "open_reader", "register_reader"]
 

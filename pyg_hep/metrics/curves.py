@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_hep.metrics.prongs import Matches
-from pyg_hep.prongs import Prongs
+from pyg_hep.metrics.prong_matching import Matches
+from pyg_hep.prong_table import Prongs
 from pyg_hep.schema import MAX_EVENT_HITS, NONE
 
 __all__ = ["ENERGY_EDGES", "ProngCurves"]

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pyg_hep.metrics.classes import ClassScores
-from pyg_hep.metrics.prongs import Matches, ProngScores
+from pyg_hep.metrics.prong_matching import Matches, ProngScores
 
 __all__ = ["SegmentationScores"]
 

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from pyg_hep.errors import InputError
+from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import Calorimeter, PixelMap
 from pyg_hep.io.origin import digest
 from pyg_hep.io.outputs import PathLike, atomic_file
@@ -24,7 +24,7 @@ from pyg_hep.models import (
     ShowerGenerator,
 )
 from pyg_hep.pretrained.bundled import DEFAULT_SEGMENTER, bundled_models
-from pyg_hep.pretrained.retired import RetiredSegmenter, migrated_design, migrated_segmenter
+from pyg_hep.pretrained.retired import migrated_design, migrated_segmenter
 from pyg_hep.settings import Settings
 
 __all__ = [
@@ -35,9 +35,9 @@ __all__ = [
     "migrated_design",
     "model_digest",
     "model_path",
+    "require_rebuildable",
     "save_model",
     "save_with_training",
-    "segmenter_class",
 ]
 
 MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
@@ -58,8 +58,7 @@ class _SegmenterDescription(Settings):
     labels: dict[str, tuple[str, ...]] | tuple[str, ...] | None = None
 
     def build(self) -> Model:
-        kind = segmenter_class(self.config)
-        return kind(
+        return Segmenter(
             self.config, self.views, self.classes, self.normalization, self.geometry, self.labels
         )
 
@@ -79,37 +78,36 @@ class _GeneratorDescription(Settings):
 _Description = _SegmenterDescription | _GeneratorDescription
 
 
-def segmenter_class(config: SegmenterConfig) -> type[Segmenter]:
-    """The class that builds a config."""
-    return Segmenter if config.retired is None else RetiredSegmenter
-
-
 def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
     """Write the weights, and all that is needed to use them, to one file.
 
     It replaces an earlier model, but any other file only with `overwrite`.
     """
     require_own_output(path, "save_model", "safetensors", overwrite)
+    with naming(path):
+        require_rebuildable(model)
     save_with_training(model, path, {}, None)
+
+
+def require_rebuildable(model: Model) -> None:
+    """Refuse a model that its config does not describe, since its file could not be loaded."""
+
+    def shapes(network: Model) -> set[tuple[str, torch.Size]]:
+        return {(name, tensor.shape) for name, tensor in network.state_dict().items()}
+
+    rebuilt = _built(_description_of(model))
+    way_out = "add your part with register_backbone, register_head or register_design"
+    if type(model) is not type(rebuilt):
+        raise InputError(f"{type(model).__name__} is a subclass, which no file can name; {way_out}")
+    if others := shapes(model) ^ shapes(rebuilt):
+        raise InputError(f"the model's {min(others)[0]} is not as its config builds it; {way_out}")
 
 
 def save_with_training(
     model: Model, path: PathLike, extra: Mapping[str, Tensor], state: str | None
 ) -> None:
     """`save_model`, with a checkpoint's other tensors and its text, which `load_model` ignores."""
-    description: _Description
-    if isinstance(model, Segmenter):
-        description = _SegmenterDescription(
-            config=model.config,
-            views=model.views,
-            classes=model.classes,
-            normalization=model.normalization,
-            geometry=model.geometry,
-            labels=model.labels,  # type: ignore[arg-type]
-        )
-    else:
-        description = _GeneratorDescription(config=model.config, grid=model.grid)
-    fields = description.model_dump(mode="json", exclude_none=True)
+    fields = _description_of(model).model_dump(mode="json", exclude_none=True)
     metadata = {name: json.dumps(value) for name, value in fields.items()}
     metadata |= {} if state is None else {_TRAINING: state}
     named = model.state_dict() | {f"{_TRAINING}/{name}": rows for name, rows in extra.items()}
@@ -169,13 +167,30 @@ def load_with_training(path: Path) -> tuple[Model, dict[str, Tensor], str]:
         raise InputError(f"{path}: has NaN or infinite weights")
     prefix = f"{_TRAINING}/"
     extra = {n.removeprefix(prefix): tensors.pop(n) for n in list(tensors) if n.startswith(prefix)}
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        built = description.build()
+    built = _built(description)
     try:
         built.load_state_dict(tensors)
     except RuntimeError:
         raise InputError(f"{path}: its weights do not fit its config") from None
     return built.eval(), extra, state
+
+
+def _built(description: _Description) -> Model:
+    with torch.random.fork_rng(devices=[]):  # which leaves the caller's random numbers alone
+        return description.build()
+
+
+def _description_of(model: Model) -> _Description:
+    if not isinstance(model, Segmenter):
+        return _GeneratorDescription(config=model.config, grid=model.grid)
+    return _SegmenterDescription(
+        config=model.config,
+        views=model.views,
+        classes=model.classes,
+        normalization=model.normalization,
+        geometry=model.geometry,
+        labels=model.labels,  # type: ignore[arg-type]
+    )
 
 
 def _describe(metadata: dict[str, str], path: Path) -> _Description:

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field
 
-from pyg_hep.io.numl_writer import NumlWriter, Tables
+from pyg_hep.io.formats.numl_writer import NumlWriter, Tables
 from pyg_hep.schema import EVENT_CLASSES
 from pyg_hep.sim import wire_readout
 from pyg_hep.sim.interactions import Beam, Particle, cosmic_direction, event_class, interaction

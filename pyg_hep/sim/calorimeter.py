@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from pyg_hep.geometry import EPIC, Grid, Side
-from pyg_hep.io.epic_cells import EpicCellsWriter
+from pyg_hep.io.formats.epic_cells import EpicCellsWriter
 from pyg_hep.settings import Settings
 
 if TYPE_CHECKING:

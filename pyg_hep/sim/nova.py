@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from pyg_hep.io.nova_sparse import NovaSparseWriter
+from pyg_hep.io.formats.nova_sparse import NovaSparseWriter
 from pyg_hep.sim.interactions import Beam, cosmic_direction, event_class, interaction
 from pyg_hep.sim.nova_overlay import Activity, overlay, placed
 

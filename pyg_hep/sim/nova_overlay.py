@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from pyg_hep.io.pixels import NOVA_SHAPE
+from pyg_hep.io.formats.pixel_maps import NOVA_SHAPE
 
 __all__ = ["Activity", "overlay", "placed"]
 

@@ -30,11 +30,15 @@ class LabelledHits(NamedTuple):
     hits: Points
     label: Tensor
     prong: Tensor
+    source: Tensor
+    """The row of the batch that each hit comes from."""
 
     def rows(self, index: Tensor) -> "LabelledHits":
         """Some of the hits. A rising `index` keeps them view after view."""
         hits = replace(self.hits, pos=self.hits.pos[index], group=self.hits.group[index])
-        return LabelledHits(self.inputs[index], hits, self.label[index], self.prong[index])
+        return LabelledHits(
+            self.inputs[index], hits, self.label[index], self.prong[index], self.source[index]
+        )
 
 
 def vary_readout(sample: LabelledHits, value_scale: float, fitted_hits: bool) -> LabelledHits:
@@ -122,8 +126,8 @@ def _cut(sample: LabelledHits, chosen: Tensor) -> LabelledHits:
     gap = (_GAP[0] * (_GAP[1] / _GAP[0]) ** torch.rand(int(sample.prong.max()) + 1, 1)).round()
     pos = torch.cat([pos[:, :1] + part * gap.to(pos)[sample.prong], pos[:, 1:]], dim=1)
     prong = ops.assign_voxels(part, 1, sample.prong).voxel
-    hits, label = replace(sample.hits, pos=pos), torch.full_like(prong, NONE)
-    return LabelledHits(sample.inputs, hits, label, prong)
+    hits = replace(sample.hits, pos=pos)
+    return sample._replace(hits=hits, label=torch.full_like(prong, NONE), prong=prong)
 
 
 def _is_track(sample: LabelledHits) -> Tensor:

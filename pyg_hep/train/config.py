@@ -11,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -19,6 +20,7 @@ from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.yaml_text import parse_yaml
 from pyg_hep.models import GeneratorConfig, SegmenterConfig
+from pyg_hep.models.segmentation.loss import LOSSES
 from pyg_hep.pretrained.model_file import migrated_design
 from pyg_hep.settings import Settings
 
@@ -45,6 +47,7 @@ class TrainingConfig(Settings):
     minutes: PositiveFloat | None = None
     init: str | None = None
     fine_tune_rate: PositiveFloat = 0.25
+    frozen: tuple[str, ...] = ()
     seed: int = Field(default=0, ge=0, lt=2**63)
     batch_hits: PositiveInt = 4000
     batch_showers: PositiveInt = 32
@@ -53,6 +56,8 @@ class TrainingConfig(Settings):
     muon_rate: PositiveFloat = 0.012
     weight_decay: NonNegativeFloat = 0.01
     class_weight: float = Field(default=0.5, ge=0, le=1)
+    class_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    losses: dict[str, Any] = Field(default_factory=dict)
     shape_weight: NonNegativeFloat = 0.5
     event_weight: NonNegativeFloat = 1.0
     mirror: bool | Literal["views", "shared"] = True
@@ -67,6 +72,11 @@ class TrainingConfig(Settings):
     precision: Literal["auto", "float32", "bfloat16"] = "float32"
     checkpoint_seconds: NonNegativeFloat = 30
     loggers: tuple[LoggerConfig, ...] = ()
+
+    @field_validator("losses")
+    @classmethod
+    def _check_losses(cls, losses: dict[str, Any]) -> dict[str, Any]:
+        return LOSSES.checked(losses)
 
     @property
     def world_size(self) -> int:
@@ -117,7 +127,14 @@ class RunConfig(Settings):
     @model_validator(mode="after")
     def _check_model(self) -> Self:
         self.require_one_of("segmenter", "generator")
+        if self.generator is not None and (self.training.losses or self.training.class_weights):
+            raise ValueError("training.losses and class_weights are for a segmenter")
         return self
+
+    @property
+    def model_section(self) -> str:
+        """The key of the section that describes the model."""
+        return "generator" if self.segmenter is None else "segmenter"
 
     def with_training(self, **values: Any) -> Self:
         """A copy with other training settings."""

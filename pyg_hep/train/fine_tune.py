@@ -1,13 +1,22 @@
 """Starts a run from another model's weights."""
 
+from collections.abc import Sequence
+
 import torch
 
 from pyg_hep.data import EventDataset
 from pyg_hep.errors import InputError
-from pyg_hep.models import Model, Segmenter
-from pyg_hep.train.config import RunConfig
+from pyg_hep.models import Model, Segmenter, SegmenterConfig
+from pyg_hep.train.config import RunConfig, load_config
 
-__all__ = ["copy_weights", "with_design_of"]
+__all__ = ["config_to_train", "copy_weights", "freeze", "with_design_of"]
+
+
+def config_to_train(model: Model) -> RunConfig:
+    """The model's design, with the training that suits it, at full learning rates."""
+    kind = "segmenter" if isinstance(model, Segmenter) else "generator"
+    usual = load_config(model.config.design_class.default_training)
+    return usual.model_copy(update={kind: model.config}).with_training(fine_tune_rate=1.0)
 
 
 def with_design_of(run: RunConfig, source: Model, dataset: EventDataset) -> RunConfig:
@@ -22,10 +31,14 @@ def with_design_of(run: RunConfig, source: Model, dataset: EventDataset) -> RunC
             name: getattr(run.segmenter, name) for name in ("event_head", "pixel", "detector")
         }
         features = run.segmenter.features
-        if features is None:
+        if features is None and source.normalization.are_measured:
             features = tuple(n for n in source.features if dataset.has_feature(n))
             features = None if features == dataset.features else features
-        design = source.config.model_copy(update=of_data | {"features": features})
+        changed = of_data | {
+            "features": features,
+            "heads": source.config.heads | run.segmenter.heads,
+        }
+        design = SegmenterConfig.read(dict(source.config) | changed, "segmenter")
     return run.model_copy(update={kind: design})
 
 
@@ -50,3 +63,16 @@ def copy_weights(source: Model, model: Model) -> None:
     for name, parameter in new.items():
         if name in old and old[name].shape == parameter.shape:
             parameter.copy_(old[name])
+
+
+def freeze(model: Model, parts: Sequence[str]) -> None:
+    """Keep these parameters, or all those of these modules, as they are."""
+    for part in parts:
+        found = [own for name, own in model.named_parameters() if f"{name}.".startswith(f"{part}.")]
+        if not found:
+            modules = ", ".join(name for name, _ in model.named_children())
+            raise InputError(f"training.frozen: the model has no {part}; its parts are {modules}")
+        for parameter in found:
+            parameter.requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError("training.frozen: leaves nothing to train")

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch
 
 from pyg_hep.data import EventDataset, Step
 from pyg_hep.errors import InputError, naming
-from pyg_hep.io.epic_images import EpicImagesFile
+from pyg_hep.io.formats.epic_images import EpicImagesFile
 from pyg_hep.models import GeneratorConfig, ShowerGenerator
 from pyg_hep.models.generation.layer_profile import Profile
 from pyg_hep.models.generation.showers import Particles, showers_on_grid

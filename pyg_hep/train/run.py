@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,15 @@ from pyg_hep.errors import InputError
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model, Segmenter
 from pyg_hep.pretrained import load_model
+from pyg_hep.pretrained.model_file import require_rebuildable
 from pyg_hep.train.checkpoint import Checkpoint
 from pyg_hep.train.config import RunConfig, TrainingConfig, load_config
 from pyg_hep.train.engine import Job
-from pyg_hep.train.fine_tune import copy_weights, with_design_of
+from pyg_hep.train.fine_tune import config_to_train, copy_weights, freeze, with_design_of
 from pyg_hep.train.folder import RunFolder
 from pyg_hep.train.generation import new_generator
+from pyg_hep.train.new_segmenter import new_segmenter
 from pyg_hep.train.processes import fit_in_processes, launched_cluster
-from pyg_hep.train.scales import new_segmenter
 
 __all__ = ["open_training_data", "train_model"]
 
@@ -29,7 +31,7 @@ _BUDGETS = {"minutes", "epochs", "steps"}
 
 
 def train_model(
-    config: PathLike | RunConfig,
+    config: PathLike | RunConfig | Model,
     data: Source,
     out: PathLike,
     *,
@@ -37,7 +39,8 @@ def train_model(
     epochs: int | None = None,
     steps: int | None = None,
     seed: int | None = None,
-    init: PathLike | None = None,
+    init: PathLike | Model | None = None,
+    class_weights: Mapping[str, float] | None = None,
     resume: bool = False,
     processes: int | None = None,
     nodes: int | None = None,
@@ -51,6 +54,8 @@ def train_model(
     Args:
         config: A YAML file, a `RunConfig`, or one of the names `hpst`, `hpst-paper`, `gat`,
             `showers`, `fpcd`, `fpcd-paper` and `caloscore`. The other arguments override it.
+            Or a model, of which a copy is trained from its present weights, on the data's scales.
+            Parameters that need no gradient stay as they are.
         data: Files, as for `open_dataset`, or an open data set. A segmenter needs truth.
         out: The folder for the model, its config, its history and its checkpoint. It must not
             hold an earlier run, unless that is resumed.
@@ -58,7 +63,8 @@ def train_model(
         epochs: Or into this many passes over the data.
         steps: Or into this many steps.
         seed: Decides the split, the first weights and the order of events.
-        init: Fine-tune this model, which is anything that `load_model` takes.
+        init: Fine-tune this model, which may also be anything that `load_model` takes.
+        class_weights: A factor on the class loss of the hits of each named class.
         resume: Go on with the run in `out`. If there is none, it starts; if it is finished, its
             model is returned.
         processes: How many share the work on each machine, with a GPU each if there are GPUs.
@@ -70,12 +76,18 @@ def train_model(
         The trained model, on the CPU and ready to predict.
     """
     start, folder = time.monotonic(), RunFolder(out)
+    if isinstance(config, Model):
+        if init is not None:
+            raise InputError("expected a model to train, or init, but not both")
+        init = config
+        config = config_to_train(config)
     run = config if isinstance(config, RunConfig) else load_config(config)
     stored = folder.stored_overrides() if resume else None
     if stored is None:
         folder.require_unused()
     given: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "steps": steps, "seed": seed}
-    given |= {"init": init and str(init), "processes": processes, "nodes": nodes}
+    given |= {"processes": processes, "nodes": nodes, "class_weights": class_weights}
+    given |= _settings_for_init(init)
     given = {name: value for name, value in given.items() if value is not None}
     # A run that goes on keeps the arguments that it began with, unless they are given again.
     replaced = _BUDGETS if _BUDGETS & given.keys() else ()
@@ -87,11 +99,18 @@ def train_model(
     dataset = open_training_data(data, run)
 
     saved = next((path for path in (folder.model, folder.checkpoint) if path.exists()), None)
-    source = load_model(saved or settings.init) if settings.init else None
+    source = None
+    if settings.init:
+        source = (
+            init if isinstance(init, Model) and not saved else load_model(saved or settings.init)
+        )
     if source is not None:
         run = with_design_of(run, source, dataset)
-    if run.segmenter is not None and run.segmenter.features is not None:
-        dataset = dataset.with_features(run.segmenter.features, "the segmenter")
+    if run.segmenter is not None:
+        learned = [name for name in run.segmenter.head_truth if dataset.has_feature(name)]
+        dataset = dataset.with_features(
+            [*(run.segmenter.features or ()), *learned], "the segmenter"
+        )
     if stored is not None:
         folder.require_same_run(run, dataset)
         if saved == folder.model:
@@ -100,6 +119,7 @@ def train_model(
         run = folder.migrated(run)
     training, validation = _split(dataset, settings)
     state = Checkpoint.load(saved) if saved else Checkpoint(_new_model(run, dataset, source))
+    freeze(state.model, settings.frozen)
     run = run.model_copy(update={"data": dataset.options})
     overrides = run.training.model_dump(mode="json", include=set(given))
     job = Job(run, overrides, dataset, training, validation, state, folder, start, progress)
@@ -113,6 +133,14 @@ def open_training_data(data: Source, config: RunConfig, **options: Any) -> Event
     if isinstance(data, EventDataset):
         return data
     return open_dataset(data, **config.data.model_dump(exclude_defaults=True) | options)
+
+
+def _settings_for_init(init: PathLike | Model | None) -> dict[str, Any]:
+    if not isinstance(init, Model):
+        return {"init": init and str(init)}
+    require_rebuildable(init)
+    frozen = [name for name, weights in init.named_parameters() if not weights.requires_grad]
+    return {"init": f"a {type(init).__name__} in memory", "frozen": frozen or None}
 
 
 def _new_model(run: RunConfig, dataset: EventDataset, source: Model | None) -> Model:

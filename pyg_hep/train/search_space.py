@@ -9,17 +9,6 @@ from pyg_hep.train.config import Range, RunConfig, SweepConfig
 
 __all__ = ["Space", "checked_space", "suggest", "values_of", "with_values"]
 
-_NEIGHBORS, _WIDTHS = [4, 8, 12, 16], [32, 64, 128]
-# The paper varies neighbours, stages, width and the learning rate. These are each design's own.
-_SPACES: dict[str, dict[str, list[int]]] = {
-    "hybrid": {"neighbors": [8, 12, 16], "region_blocks": [1, 2, 3], "voxel_width": [48, 96, 144]},
-    "unet": {"neighbors": _NEIGHBORS, "stages": [1, 2, 3], "width": _WIDTHS},
-    "gat": {"neighbors": _NEIGHBORS, "layers": [2, 4, 8], "width": _WIDTHS},
-    "cell_by_cell": {"width": [64, 128, 192], "summed_channels": [12, 24, 48]},
-    "layered": {"blocks": [2, 4, 6], "width": _WIDTHS},
-    "point_cloud": {"blocks": [2, 4, 8], "width": _WIDTHS},
-    "caloscore": {"blocks": [1, 2, 3]},
-}
 _RATE_FACTOR = 4
 
 Space = Mapping[str, Range | list[Any]]
@@ -29,10 +18,11 @@ def checked_space(config: RunConfig, plan: SweepConfig) -> Space:
     """The config's space or the default one, with every value tried on the config first."""
     space = dict(plan.space)
     if not space:
-        kind = "segmenter" if config.segmenter else "generator"
-        design = next(name for name in _SPACES if getattr(getattr(config, kind), name, None))
+        model = getattr(config, config.model_section)
         if config.training.init is None:
-            space = {f"{kind}.{design}.{key}": list(own) for key, own in _SPACES[design].items()}
+            section = f"{config.model_section}.{model.design_name}"
+            for key, values in model.design_class.search_space.items():
+                space[f"{section}.{key}"] = list(values)
         for name in "learning_rate", *["muon_rate"] * (config.training.optimizer == "muon"):
             rate = getattr(config.training, name)
             space[f"training.{name}"] = Range(low=rate / _RATE_FACTOR, high=rate * _RATE_FACTOR)

@@ -9,11 +9,12 @@ from torch_geometric.data import Batch
 
 from pyg_hep import losses
 from pyg_hep.data import Step
-from pyg_hep.metrics import EventScores, SegmentationScores
-from pyg_hep.models import Segmenter
+from pyg_hep.errors import InputError
+from pyg_hep.metrics import EventScores, HeadScore, SegmentationScores
+from pyg_hep.models import HitOutputs, Segmenter
+from pyg_hep.models.segmentation.loss import LOSSES
 from pyg_hep.models.segmentation.points import join_views
-from pyg_hep.models.segmentation.prongs import HitOutputs
-from pyg_hep.models.segmentation.shapes import (
+from pyg_hep.models.segmentation.side_tasks import (
     DIRECTION_CHANNELS,
     SHAPE_CHANNELS,
     direction_loss,
@@ -45,19 +46,29 @@ class SegmentationTask(Task):
     ) -> None:
         super().__init__(model, config, optimizer_state)
         self.mirror_and_shift = _symmetries(model, config)
+        self.class_weights = _class_weights(model, config)
+        self.further_losses = [LOSSES[name](section) for name, section in config.losses.items()]
 
     def loss(self, step: Step) -> Tensor:
         """The mixed loss per hit, on a batch that is mirrored, shifted and at times changed."""
-        model, config, batch = self.model, self.config, self.mirror_and_shift(step.batch)
-        truth = (join_views(batch, model.views, name) for name in ("y", "prong"))
-        sample, crowded = self._changed(LabelledHits(*model.inputs(batch), *truth))
-        outputs, salt = model.hit_outputs(sample.inputs, sample.hits), step.epoch + step.number
-        prongs = model.prongs.loss(outputs, sample.prong, salt)
-        if crowded or salt % _PAIRS_EVERY == 0:
+        model = self.model
+        config = self.config
+        batch = self.mirror_and_shift(step.batch)
+        label = join_views(batch, model.views, "y")
+        prong = join_views(batch, model.views, "prong")
+        rows = torch.arange(len(label), device=label.device)
+        sample, crowded = self._changed(LabelledHits(*model.inputs(batch), label, prong, rows))
+        outputs = model.hit_outputs(sample.inputs, sample.hits)
+
+        number = step.epoch + step.number
+        prongs = model.prongs.loss(outputs, sample.prong, number)
+        if crowded or number % _PAIRS_EVERY == 0:
             prongs = prongs + model.prongs.pair_loss(outputs, sample.prong)
-        classes = losses.class_loss(outputs.class_logits, sample.label)
+        classes = losses.class_loss(outputs.class_logits, sample.label, self.class_weights)
         total = losses.mixed_loss(classes, prongs, config.class_weight)
         total = total + config.shape_weight * self._side_tasks(outputs, sample.prong)
+        for further_loss in self.further_losses:
+            total = total + further_loss(outputs, sample.label, sample.prong)
         if model.event_head is not None and not crowded:
             vertex = model.normalization.in_pixels(batch.vertex)
             known = sample.prong, vertex, batch.event_class, batch.energy
@@ -66,15 +77,23 @@ class SegmentationTask(Task):
         # DDP wants a gradient for every parameter, even in a step that leaves some out.
         optional = [*model.prongs.parameters(), *(model.event_head or nn.Identity()).parameters()]
         total = total + 0 * sum(parameter.sum() for parameter in optional)
-        return total / max(len(sample.label), 1)
+        mean = total / max(len(sample.label), 1)
+
+        for head in model.extra_heads.values():
+            truth = head.truth_in(batch, model.views)
+            if head.per == "hit" and len(sample.source):
+                mean = mean + head.loss(head(outputs), truth[sample.source])
+            elif head.per == "event" and not crowded:
+                mean = mean + head.loss(head(outputs), truth)
+        return mean
 
     def _side_tasks(self, outputs: HitOutputs, prong: Tensor) -> Tensor | float:
         design, truth = self.model.config, (prong, outputs.value.unsqueeze(1), outputs.hits)
         total: Tensor | float = 0.0
         if design.prong_shapes:
-            total = shape_loss(outputs.shapes[:, :SHAPE_CHANNELS], *truth)
+            total = shape_loss(outputs.side_tasks[:, :SHAPE_CHANNELS], *truth)
         if design.prong_directions:
-            directions = direction_loss(outputs.shapes[:, -DIRECTION_CHANNELS:], *truth)
+            directions = direction_loss(outputs.side_tasks[:, -DIRECTION_CHANNELS:], *truth)
             total = total + _DIRECTION_SHARE * directions
         return total
 
@@ -110,14 +129,33 @@ class SegmentationTask(Task):
         model = self.model
         hit_scores = SegmentationScores(model.classes)
         event_scores = EventScores(model.normalization.pixel, model.detector)
+        head_scores = {name: HeadScore(name) for name in model.heads}
         for batch in held_out:
-            hits, events = model.reconstruct(batch)
+            hits, events, heads = model.reconstruct(batch)
+            for name, head in model.extra_heads.items():
+                pair = heads[name], head.truth_in(batch, model.views)
+                head_scores[name].update(*(rows.cpu().numpy() for rows in pair))
             truth = (join_views(batch, model.views, name) for name in ("batch", "y", "prong"))
             hit_scores.update(*(rows.cpu().numpy() for rows in (*truth, *hits)))
             if events is not None:
                 known = (batch[name] for name in EVENT_TRUTH)
                 event_scores.update(*(rows.cpu().numpy() for rows in (*known, *events)))
-        return hit_scores.headline() | (event_scores.headline() if model.event_head else {})
+        scores = hit_scores.headline() | (event_scores.headline() if model.event_head else {})
+        for score in head_scores.values():
+            scores |= score.headline()
+        return scores
+
+
+def _class_weights(model: Segmenter, config: TrainingConfig) -> Tensor | None:
+    given = {name.casefold(): weight for name, weight in config.class_weights.items()}
+    if not given:
+        return None
+    weights = torch.tensor([given.pop(name.casefold(), 1.0) for name in model.classes])
+    if given:
+        raise InputError(
+            f"training.class_weights: {min(given)} is none of {', '.join(model.classes)}"
+        )
+    return weights
 
 
 def _symmetries(model: Segmenter, config: TrainingConfig) -> RandomMirrorShift:

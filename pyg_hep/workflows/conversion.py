@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import Cylinder, Grid, PixelMap
-from pyg_hep.io.calo_challenge import CaloChallengeWriter, read_binning
-from pyg_hep.io.epic_cells import EpicCellsWriter
-from pyg_hep.io.epic_images import EpicImagesWriter
 from pyg_hep.io.event_files import EventFiles
+from pyg_hep.io.formats.calo_challenge import CaloChallengeWriter, read_binning
+from pyg_hep.io.formats.epic_cells import EpicCellsWriter
+from pyg_hep.io.formats.epic_images import EpicImagesWriter
+from pyg_hep.io.formats.nova_sparse import NovaSparseWriter, default_map
+from pyg_hep.io.formats.pixel_maps import MAX_MAP_SIDE
+from pyg_hep.io.formats.tables import TableWriter
+from pyg_hep.io.formats.tables.arrow_files import require_pyarrow
 from pyg_hep.io.hits import HitColumns
-from pyg_hep.io.nova_sparse import NovaSparseWriter, default_map
 from pyg_hep.io.opening import Source, open_files
 from pyg_hep.io.origin import Origin
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.particles import direction
-from pyg_hep.io.pixels import MAX_MAP_SIDE
 from pyg_hep.io.replacing import require_own_output
-from pyg_hep.io.tables import TableWriter
-from pyg_hep.io.tables.arrow_files import require_pyarrow
 from pyg_hep.progress import progress_bar
 
 __all__ = ["convert"]

@@ -8,19 +8,21 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import PixelMap
 from pyg_hep.io.event_files import EventFiles
+from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.opening import Source, expand_paths, open_files, read_as_trained
 from pyg_hep.io.origin import in_job_order
 from pyg_hep.io.outputs import PathLike, atomic_files, real_path
-from pyg_hep.io.predictions import Predictions
+from pyg_hep.io.predictions import HeadRecord, Predictions
 from pyg_hep.io.replacing import require_own_output
-from pyg_hep.metrics import EventScores, SegmentationScores, ShowerSample
+from pyg_hep.metrics import EventScores, HeadScore, SegmentationScores, ShowerSample
 from pyg_hep.metrics.curves import ProngCurves
 from pyg_hep.progress import progress_bar
-from pyg_hep.prongs import describe_prongs
+from pyg_hep.prong_table import describe_prongs
 from pyg_hep.schema import EVENT_TRUTH
 
 __all__ = ["evaluate"]
@@ -100,6 +102,9 @@ def _score_segmentation(
     predictions, hits = Predictions(expand_paths(list(results.values()))), int(dataset.sizes.sum())
     reading = predictions.reading
     dataset = read_as_trained(dataset, predictions.classes, reading.classes, reading.of_units())
+    learned = [head.truth for head in predictions.heads.values() if dataset.has_feature(head.truth)]
+    dataset = dataset.with_features(learned, "scoring")
+    head_scores = {name: HeadScore(name) for name in predictions.heads}
     known = dataset.with_classes(predictions.classes, str(next(iter(results.values()))))
     # Scores list the classes in the truth's order, and then any that only the model has.
     classes = tuple(dict.fromkeys([*dataset.classes, *known.classes]))
@@ -142,10 +147,17 @@ def _score_segmentation(
                 unknown = np.isnan(block.events["vertex"]).any(axis=(1, 2))
                 true_prongs.direction_3d[unknown[true_prongs.event]] = np.nan
                 curves.update_geometry(matches, true_prongs, found_prongs)
+            for name, head in predictions.heads.items():
+                if len(learned_truth := _truth_of(head, block)):
+                    start = row if head.per == "hit" else first
+                    result = predictions.read_head(name, start, len(learned_truth))
+                    head_scores[name].update(result, learned_truth)
             row, first = row + len(block.event), first + len(block.sizes)
             bar.update(len(block.sizes))
     summary = {"events": len(dataset), "hits": hits, **scores.summary()}
     summary |= events.summary() | curves.medians() if scores_events else {}
+    for score in head_scores.values():
+        summary |= score.headline()
     summary["by_prong_size"] = curves.by_size()
     if has_truth:
         summary["by_energy"] = curves.by_energy() | summary.get("by_energy", {})
@@ -163,6 +175,17 @@ def _score_segmentation(
         return figures
 
     return summary, draw
+
+
+def _truth_of(head: HeadRecord, block: HitColumns) -> NDArray:
+    """What an extra head learned, or no rows if the data lacks it."""
+    if head.per == "event" and head.truth in block.events:
+        return block.events[head.truth]
+    if head.per == "hit" or head.truth not in block.hits:
+        return block.hits.get(head.truth, np.empty(0))
+    truth = np.full(len(block.sizes), np.nan)
+    np.fmax.at(truth, block.event, block.hits[head.truth].ravel())
+    return truth
 
 
 def _score_showers(

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import Cylinder
-from pyg_hep.io.calo_challenge import CaloChallengeWriter
-from pyg_hep.io.epic_cells import EpicCellsWriter
-from pyg_hep.io.epic_images import EpicImagesWriter
+from pyg_hep.io.formats.calo_challenge import CaloChallengeWriter
+from pyg_hep.io.formats.epic_cells import EpicCellsWriter
+from pyg_hep.io.formats.epic_images import EpicImagesWriter
+from pyg_hep.io.formats.padded_showers import ShowerWriter
 from pyg_hep.io.origin import Origin, chosen_seed, digest
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.replacing import require_own_output
-from pyg_hep.io.showers import ShowerWriter
 from pyg_hep.models import Model, ShowerGenerator
 from pyg_hep.pretrained import DEFAULT_GENERATOR
 from pyg_hep.pretrained.model_file import model_digest

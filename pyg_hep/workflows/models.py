@@ -54,7 +54,7 @@ def segmenter_for(
             f"but the model expects {', '.join(segmenter.views)}"
         )
     stated = None not in (size.planes, segmenter.geometry.planes)
-    if not segmenter.sees_only_offsets and stated and size != segmenter.geometry:
+    if not segmenter.backbone.sees_only_offsets and stated and size != segmenter.geometry:
         raise InputError(f"{dataset.name}: has {size}, but the model has {segmenter.geometry}")
     dataset = dataset.with_features(segmenter.features, str(model) if files else "the model")
     if dataset.options.pos_scale is not None and segmenter.normalization.whole_positions:

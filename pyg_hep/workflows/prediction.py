@@ -1,26 +1,27 @@
 """Segments files of events."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pyg_hep.data import EventDataset, Source, in_file_order, open_dataset
+from pyg_hep.data import EventDataset, Source, file_order, open_dataset
 from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns, cut_into_runs
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.origin import Origin, digest
 from pyg_hep.io.outputs import PathLike, atomic_file
-from pyg_hep.io.predictions import PredictionWriter, Space
+from pyg_hep.io.predictions import HeadRecord, PredictionWriter, Space
 from pyg_hep.io.replacing import require_own_output
 from pyg_hep.models import Model, Segmenter
-from pyg_hep.models.segmentation.event_head import EventEstimate
 from pyg_hep.models.segmentation.points import join_views
 from pyg_hep.pretrained.model_file import model_digest
 from pyg_hep.progress import progress_bar
-from pyg_hep.prongs import describe_prongs
+from pyg_hep.prong_table import describe_prongs
 from pyg_hep.schema import EVENT_CLASSES
 from pyg_hep.workflows.jobs import Job, job_share
 from pyg_hep.workflows.models import segmenter_for
@@ -86,6 +87,9 @@ def predict(
         torch.inference_mode(),
     ):
         writer.set_attributes(**origin.attributes())
+        writer.describe_heads(
+            {n: HeadRecord(per=h.per, truth=h.truth) for n, h in segmenter.extra_heads.items()}
+        )
         # A file of no events gets its empty tables too.
         _write(writer, dataset.columns([]), _no_results(segmenter), segmenter, space)
         for block in dataset.blocks():
@@ -93,55 +97,76 @@ def predict(
             for events in cut_into_runs(block.sizes, batch_hits, batch_size):
                 parts.append(_results(dataset, block.take(events), segmenter))
                 bar.update(len(events))
-            results = [np.concatenate(column) for column in zip(*parts, strict=True)]
-            require_whole_pixels(dataset, replace(block, hits={"pos": results[0]}), segmenter)
+            results = _Results(*map(_joined, zip(*parts, strict=True)))
+            require_whole_pixels(dataset, replace(block, hits=results.hits), segmenter)
             _write(writer, block, results, segmenter, space)
     return Path(out).expanduser()
 
 
-def _results(dataset: EventDataset, columns: HitColumns, segmenter: Segmenter) -> list[NDArray]:
-    """`pos` and `x` after any transform, a `Segmentation`, and any `EventEstimate`."""
+class _Results(NamedTuple):
+    """Arrays by name. Those with one row per hit are in the file's order."""
+
+    hits: dict[str, NDArray]
+    """`pos` and `x` after any transform, and the fields of a `Segmentation`."""
+    events: dict[str, NDArray]
+    """The fields of an `EventEstimate`, if the model gives one."""
+    heads: dict[str, NDArray]
+
+
+def _results(dataset: EventDataset, columns: HitColumns, segmenter: Segmenter) -> _Results:
     batch = dataset.collate(columns)
     found = segmenter.reconstruct(batch)
-    seen = (join_views(batch, dataset.views, name) for name in ("pos", "x"))
-    by_hit = in_file_order([*seen, *found.hits], batch, columns, dataset.views)
-    return by_hit + [rows.cpu().numpy() for rows in found.events or ()]
+    order = file_order(batch, columns, dataset.views)
+    seen = {name: join_views(batch, dataset.views, name) for name in ("pos", "x")}
+    hits = {name: rows.cpu().numpy()[order] for name, rows in (seen | found.hits._asdict()).items()}
+    estimate = {} if found.events is None else found.events._asdict()
+    events = {name: rows.float().cpu().numpy() for name, rows in estimate.items()}
+    heads = {}
+    for name, head in segmenter.extra_heads.items():
+        result = found.heads[name].cpu().numpy()
+        heads[name] = result[order] if head.per == "hit" else result
+    return _Results(hits, events, heads)
 
 
-def _no_results(segmenter: Segmenter) -> list[NDArray]:
-    results: list[NDArray] = [np.empty((0, width)) for width in (2, 1, len(segmenter.classes))]
-    results.append(np.empty(0, np.int64))
-    shapes = (
-        []
-        if segmenter.event_head is None
-        else [(len(segmenter.views), 2), (len(EVENT_CLASSES),), ()]
-    )
-    return results + [np.empty((0, *shape)) for shape in shapes]
+def _no_results(segmenter: Segmenter) -> _Results:
+    widths = {"pos": 2, "x": 1, "class_probability": len(segmenter.classes)}
+    hits = {name: np.empty((0, width)) for name, width in widths.items()}
+    shapes = {
+        "vertex": (len(segmenter.views), 2),
+        "class_probability": (len(EVENT_CLASSES),),
+        "energy": (),
+    }
+    events = {name: np.empty((0, *shape), np.float32) for name, shape in shapes.items()}
+    prong: dict[str, NDArray] = {"prong": np.empty(0, np.int64)}
+    return _Results(hits | prong, {} if segmenter.event_head is None else events, {})
+
+
+def _joined(parts: Sequence[dict[str, NDArray]]) -> dict[str, NDArray]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _write(
     writer: PredictionWriter,
     block: HitColumns,
-    results: list[NDArray],
+    results: _Results,
     segmenter: Segmenter,
     space: Space,
 ) -> None:
-    pos, x, probability, prong, *whole = results
+    probability = results.hits["class_probability"]
+    prong = results.hits["prong"]
     writer.append(block, probability, prong)
-    events = {
-        n: rows.astype(np.float32) for n, rows in zip(EventEstimate._fields, whole, strict=False)
-    }
-    views, vertex = len(segmenter.views), events.get("vertex")
+    writer.append_heads(results.heads)
     prongs = describe_prongs(
         block.event,
-        block.hits | {"pos": pos, "x": x},
+        block.hits | results.hits,
         prong,
         probability,
-        views,
-        vertex,
+        len(segmenter.views),
+        results.events.get("vertex"),
         **dict(space),
     )
     writer.append_table("prongs", block, prongs._asdict())
-    if events:
-        writer.append_table("events", block, {"event": np.arange(len(block.sizes))} | events)
-        writer.append_centres(replace(block, hits={"pos": pos}))
+    if results.events:
+        numbers = np.arange(len(block.sizes))
+        writer.append_table("events", block, {"event": numbers} | results.events)
+        writer.append_centres(replace(block, hits=results.hits))

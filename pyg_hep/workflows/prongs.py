@@ -10,7 +10,7 @@ from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model, Segmenter
 from pyg_hep.models.segmentation.points import join_views
 from pyg_hep.pretrained import bundled_segmenter
-from pyg_hep.prongs import describe_prongs
+from pyg_hep.prong_table import describe_prongs
 from pyg_hep.schema import NONE
 from pyg_hep.workflows.models import resolve_model
 

@@ -15,7 +15,7 @@ from pyg_hep import InputError
 from pyg_hep.cli import main
 from pyg_hep.train import RunConfig
 from pyg_hep.train.config import load_config
-from pyg_hep.train.scales import new_segmenter
+from pyg_hep.train.new_segmenter import new_segmenter
 from tests.helpers import ROOT, SEGMENTERS, read, sample_columns, write
 from tests.io.toys import random_hits
 

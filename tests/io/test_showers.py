@@ -4,8 +4,8 @@ import pytest
 import pyg_hep
 from pyg_hep import InputError
 from pyg_hep.geometry import EPIC, Grid
-from pyg_hep.io.epic_cells import EpicCellsWriter
-from pyg_hep.io.epic_images import EpicImagesWriter
+from pyg_hep.io.formats.epic_cells import EpicCellsWriter
+from pyg_hep.io.formats.epic_images import EpicImagesWriter
 from tests.helpers import read, sample_columns, write
 
 

@@ -4,7 +4,7 @@ import pytest
 import pyg_hep
 from benchmarks import layouts
 from pyg_hep import InputError
-from pyg_hep.io.tables import arrow_files, hit_table
+from pyg_hep.io.formats.tables import arrow_files, hit_table
 from tests.io.toys import expected_hits, needs_tables, random_hits, rows_of
 
 pytestmark = needs_tables

@@ -6,7 +6,7 @@ import pytest
 import pyg_hep
 from benchmarks import layouts
 from pyg_hep import InputError
-from pyg_hep.io import numl
+from pyg_hep.io.formats import numl
 from pyg_hep.schema import EVENT_CLASSES
 from tests.helpers import write
 

@@ -129,7 +129,8 @@ def test_an_event_is_the_same_wherever_it_lies(detector):
     moved = event.clone()
     for view, shift in zip(model.views, shifts, strict=True):
         moved[view].pos += shift
-    (hits, whole), (moved_hits, moved_whole) = model.reconstruct(event), model.reconstruct(moved)
+    hits, whole, _ = model.reconstruct(event)
+    moved_hits, moved_whole, _ = model.reconstruct(moved)
     same = hits.class_probability.argmax(1) == moved_hits.class_probability.argmax(1)
     assert same.float().mean() > 0.98  # a time in pixels is rounded, which moves a few hits
     assert_close(moved_whole.vertex[0], whole.vertex[0] + shifts, atol=0.5, rtol=0)

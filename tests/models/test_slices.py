@@ -4,9 +4,8 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, HeteroData
 
 from pyg_hep import ops
-from pyg_hep.models import SegmenterConfig
+from pyg_hep.models import Segmenter, SegmenterConfig
 from pyg_hep.models.segmentation.points import Points
-from pyg_hep.pretrained.retired import RetiredSegmenter
 from pyg_hep.pretrained.retired.slices import Pieces, cut_into_slices
 from tests.helpers import separate_tracks
 
@@ -37,7 +36,7 @@ def test_pieces_are_matched_by_their_ends_and_a_stray_hit_joins_the_nearest(back
 @pytest.mark.parametrize("seed", range(2))
 def test_a_crowded_event_depends_on_neither_its_batch_nor_its_order(seed):
     backbone = {"pair_blocks": 1, "set_blocks": 1, "waves": 2, "most_crowding": 8}
-    model = RetiredSegmenter(SegmenterConfig(retired=backbone, prongs="embedding")).eval()
+    model = Segmenter(SegmenterConfig(retired=backbone, prongs="embedding")).eval()
     crowded, other, mixed = separate_tracks(15, seed), separate_tracks(2), HeteroData()
     order = torch.randperm(180)
     for view in VIEWS:

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import pyg_hep
 from pyg_hep.models.segmentation.points import Points, join_views
-from pyg_hep.models.segmentation.shapes import direction_loss, shape_loss
+from pyg_hep.models.segmentation.side_tasks import direction_loss, shape_loss
 from pyg_hep.train import TrainingConfig
 from pyg_hep.train.augmentation import LabelledHits, pile_up, scatter_prongs, vary_readout
 from pyg_hep.train.segmentation import SegmentationTask
@@ -21,8 +21,8 @@ def events():
 
 
 def labelled_hits(batch, model):
-    truth = (join_views(batch, model.views, name) for name in ("y", "prong"))
-    return LabelledHits(*model.inputs(batch), *truth)
+    truth = [join_views(batch, model.views, name) for name in ("y", "prong")]
+    return LabelledHits(*model.inputs(batch), *truth, torch.arange(len(truth[0])))
 
 
 def distinct(*columns):

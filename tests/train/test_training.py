@@ -102,7 +102,7 @@ def test_an_earlier_run_is_never_overwritten(tmp_path):
     [
         ({"segmenter": {"gat": {"widht": 3}}}, "segmenter.gat.widht: there is no such setting"),
         ({"segmenter": {"gat": {"heads": 3}}}, r"width \(128\) must be a multiple of heads \(3\)"),
-        ({"segmenter": {}}, "exactly one of hybrid, unet, gat"),
+        ({"segmenter": {}}, "exactly one backbone, such as gat, but got none"),
         ({"segmenter": {"gat": {}}, "training": {"epochs": 0}}, "training.epochs: input should be"),
         (None, "the top level"),
     ],

@@ -5,7 +5,7 @@ import torch
 import pyg_hep
 from pyg_hep import InputError
 from pyg_hep.geometry import EPIC, Grid
-from pyg_hep.io.epic_cells import EpicCellsWriter
+from pyg_hep.io.formats.epic_cells import EpicCellsWriter
 from pyg_hep.train import RunConfig
 from tests.helpers import (
     GENERATORS,

@@ -7,7 +7,7 @@ from torch_geometric.data import HeteroData
 
 import pyg_hep
 from pyg_hep.geometry import DETECTORS
-from pyg_hep.prongs import describe_prongs
+from pyg_hep.prong_table import describe_prongs
 from tests.helpers import read, sample_columns, separate_tracks, write
 
 TRACKS = {  # a long one from the vertex, one going back from it, one across, and a lone hit

@@ -7,30 +7,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pyg_hep import ops
+from pyg_hep.models.segmentation.outputs import EventEstimate
 from pyg_hep.models.segmentation.points import Points
-from pyg_hep.models.segmentation.shapes import hit_errors
+from pyg_hep.models.segmentation.side_tasks import hit_errors
 from pyg_hep.nn.block import Linear
 from pyg_hep.ops.backend import at_least_float32
 from pyg_hep.schema import EVENT_CLASSES, NONE
 
-__all__ = ["EventEstimate", "EventHead", "EventOutput"]
+__all__ = ["EventHead", "EventOutput"]
 
 _WIDTH = 96
 # Votes within about this many pixels of each other count as one place.
 _VOTE_REACH = 2.0
 _VERTEX_WEIGHT, _CLASS_WEIGHT, _ENERGY_WEIGHT = 0.04, 0.1, 0.2
 _BEARING_WEIGHT = 0.4
-
-
-class EventEstimate(NamedTuple):
-    """A row an event."""
-
-    vertex: Tensor
-    """(events, views, 2), in the units of `pos`. It is NaN in a view that has no hit."""
-    class_probability: Tensor
-    """(events, 3), in the order of `EVENT_CLASSES`."""
-    energy: Tensor
-    """The neutrino's, in GeV."""
 
 
 class EventOutput(NamedTuple):

@@ -28,6 +28,16 @@ class Normalization(Settings):
     unknown_truth: tuple[Literal["vertex", "event_class", "energy"], ...] = ()
     """What no event of the training data had. The event head gives NaN for it."""
 
+    @property
+    def are_measured(self) -> bool:
+        """False for a model that was built by hand, and has seen no data."""
+        return self != Normalization()
+
+    @property
+    def standard_channels(self) -> int:
+        """The width of what `standardized` gives."""
+        return 3 + len(self.features)
+
     def in_pixels(self, pos: Tensor) -> Tensor:
         """Positions in units of `pixel`."""
         return pos if self.pixel == (1, 1) else pos / pos.new_tensor(self.pixel)

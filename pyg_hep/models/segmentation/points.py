@@ -71,6 +71,10 @@ class Points:
         """Rows in each view."""
         return ops.segment_sum(torch.ones_like(self.view), self.view, len(self.views)).tolist()
 
+    def event_mean(self, rows: Tensor) -> Tensor:
+        """The mean of each event's rows, over all its views. An event with none gets 0."""
+        return ops.segment_mean(rows, self.event, self.num_events)
+
     def reduced(self, reduce: Callable[..., Tensor], rows: Tensor, index: Tensor) -> Tensor:
         """Give each row an `ops.segment_` reduction over its `event` or its `group`."""
         return reduce(rows, index, self.num_groups).index_select(0, index)
@@ -81,7 +85,7 @@ class Points:
         return len(self.views) * self.num_events
 
     def by_view(self, rows: Tensor) -> dict[str, Tensor]:
-        """Split a tensor with a row a node."""
+        """Split a tensor with one row per node."""
         return dict(zip(self.views, rows.split(self.sizes), strict=True))
 
     def edges(self, k: int, mix_views: bool) -> dict[tuple[str, str, str], Tensor]:

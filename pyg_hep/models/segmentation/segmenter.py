@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +12,21 @@ from torch_geometric.data import HeteroData
 from pyg_hep.data import with_event_attributes, with_hit_attributes
 from pyg_hep.errors import InputError
 from pyg_hep.geometry import DETECTORS, Detector, PixelMap
-from pyg_hep.io.pixels import NOVA_SHAPE
-from pyg_hep.models.segmentation.config import HybridConfig, SegmenterConfig
-from pyg_hep.models.segmentation.event_head import EventEstimate, EventHead, EventOutput
-from pyg_hep.models.segmentation.gat import ViewGAT
-from pyg_hep.models.segmentation.hybrid import Hybrid
-from pyg_hep.models.segmentation.linked_prongs import LinkedProngs
+from pyg_hep.io.formats.pixel_maps import NOVA_SHAPE
+from pyg_hep.models.segmentation.backbone import Backbone
+from pyg_hep.models.segmentation.config import SegmenterConfig
+from pyg_hep.models.segmentation.event_head import EventHead, EventOutput
+from pyg_hep.models.segmentation.head import HEADS, Head
 from pyg_hep.models.segmentation.normalization import Normalization
+from pyg_hep.models.segmentation.outputs import (
+    EventEstimate,
+    HitOutputs,
+    Reconstruction,
+    Segmentation,
+)
 from pyg_hep.models.segmentation.points import Points, join_views
-from pyg_hep.models.segmentation.prongs import EmbeddedProngs, HitOutputs, Prongs, SlotProngs
-from pyg_hep.models.segmentation.shapes import DIRECTION_CHANNELS, SHAPE_CHANNELS
-from pyg_hep.models.segmentation.unet import UNet
+from pyg_hep.models.segmentation.prong_finders import PRONG_FINDERS
+from pyg_hep.models.segmentation.side_tasks import DIRECTION_CHANNELS, SHAPE_CHANNELS
 from pyg_hep.nn import SegmentationHead, SegmentationOutput
 from pyg_hep.ops.backend import at_least_float32
 from pyg_hep.ops.checks import require_finite
@@ -34,23 +39,7 @@ from pyg_hep.schema import (
     PRONGLESS_CLASSES,
 )
 
-__all__ = ["Reconstruction", "Segmentation", "Segmenter"]
-
-
-class Segmentation(NamedTuple):
-    """The result for each hit. Rows come view after view, in the order of `Segmenter.views`."""
-
-    class_probability: Tensor
-    """(N, classes)."""
-    prong: Tensor
-    """(N,), counted from 0 in each event. Noise has -1."""
-
-
-class Reconstruction(NamedTuple):
-    """The results for hits, and for events if the model was trained with their truth."""
-
-    hits: Segmentation
-    events: EventEstimate | None
+__all__ = ["Segmenter"]
 
 
 class Segmenter(nn.Module):
@@ -61,7 +50,7 @@ class Segmenter(nn.Module):
     the order of its hits.
 
     Args:
-        config: The backbone and the way of forming prongs.
+        config: The backbone, any extra heads, and the way of forming prongs.
         views: The node types.
         classes: The class names, in the order of the labels `y`.
         normalization: Scales of the training data, and of its further features.
@@ -87,13 +76,23 @@ class Segmenter(nn.Module):
                 f"segmenter.detector has {len(config.detector.view_axes)} views, "
                 f"but the data has {', '.join(self.views)}"
             )
-        self.backbone = self._new_backbone()
-        width: int = self.backbone.out_channels  # type: ignore[assignment]
-        self.prongs = _new_prongs(config, width)
+        self.backbone: Backbone = config.design_class(
+            config.design_config, self.views, self.normalization
+        )
+        width = self.backbone.out_channels
+        self.prongs = PRONG_FINDERS[config.prongs](config.prong_channels, self.backbone)
         channels = self.prongs.head_channels + SHAPE_CHANNELS * config.prong_shapes
         channels += DIRECTION_CHANNELS * config.prong_directions
         self.head = SegmentationHead(width, len(classes), channels)
         self.event_head = EventHead(width, len(classes)) if config.event_head else None
+        self.heads = nn.ModuleDict(
+            {name: HEADS[name](section, width) for name, section in config.heads.items()}
+        )
+
+    @property
+    def extra_heads(self) -> dict[str, Head]:
+        """The user's own, by name."""
+        return cast(dict[str, Head], dict(self.heads))
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -106,11 +105,6 @@ class Segmenter(nn.Module):
         is_nova = (self.views, self.geometry) == (NOVA_VIEWS, NOVA_SHAPE.geometry)
         return self.config.detector or (DETECTORS["nova"] if is_nova else None)
 
-    @property
-    def sees_only_offsets(self) -> bool:
-        """Whether its results are the same wherever an event lies, so that any map suits it."""
-        return self.config.unet is None and self.config.gat is None
-
     def forward(self, data: HeteroData) -> SegmentationOutput:
         """The head's raw output, view after view."""
         return self.head(self.backbone(*self.inputs(data)))
@@ -122,27 +116,29 @@ class Segmenter(nn.Module):
 
     @torch.no_grad()
     def reconstruct(self, data: HeteroData) -> Reconstruction:
-        """`segment`, and each event's vertex, class and energy."""
+        """`segment`, and each event's vertex, class and energy, and any extra head's result."""
         return self.segment_points(*self.inputs(data))
 
     def annotate(self, data: HeteroData) -> HeteroData:
         """A copy of `data` whose views also have `class_probability` and `predicted_prong`.
 
         With event truth in training, it also has `predicted_vertex`, `event_class_probability` and
-        `predicted_energy`. The events of a batch keep them all through `to_data_list`.
+        `predicted_energy`. An extra head adds `head_NAME`. The events of a batch keep them all
+        through `to_data_list`.
         """
-        hits, events = self.reconstruct(data)
-        data = with_hit_attributes(
-            data, self.views, class_probability=hits.class_probability, predicted_prong=hits.prong
-        )
-        if events is None:
-            return data
-        return with_event_attributes(
-            data,
-            predicted_vertex=events.vertex,
-            event_class_probability=events.class_probability,
-            predicted_energy=events.energy,
-        )
+        hits, events, heads = self.reconstruct(data)
+        added: dict[str, dict[str, Tensor]] = {
+            "hit": {"class_probability": hits.class_probability, "predicted_prong": hits.prong},
+            "event": {},
+        }
+        if events is not None:
+            added["event"]["predicted_vertex"] = events.vertex
+            added["event"]["event_class_probability"] = events.class_probability
+            added["event"]["predicted_energy"] = events.energy
+        for name, head in self.extra_heads.items():
+            added[head.per][f"head_{name}"] = heads[name]
+        data = with_hit_attributes(data, self.views, **added["hit"])
+        return with_event_attributes(data, **added["event"]) if added["event"] else data
 
     def inputs(self, data: HeteroData) -> tuple[Tensor, Points]:
         """Each hit's value and further features (N, 1 + F), and its place in pixels."""
@@ -163,25 +159,15 @@ class Segmenter(nn.Module):
         self, inputs: Tensor, hits: Points, whole_events: bool = True
     ) -> Reconstruction:
         """`reconstruct`, on what `inputs` gives."""
-        outputs = self.hit_outputs(inputs, hits)
-        segmentation = self.decide(outputs)
-        if self.event_head is None or not whole_events:
-            return Reconstruction(segmentation, None)
-        events = self.event_head.estimate(self.event_output(outputs), hits)
-        vertex = events.vertex * events.vertex.new_tensor(self.normalization.pixel)
-        results = (
-            values * torch.nan if name in self.normalization.unknown_truth else values
-            for name, values in zip(EVENT_TRUTH, events._replace(vertex=vertex), strict=True)
-        )
-        return Reconstruction(segmentation, EventEstimate(*results))
+        return self.backbone.reconstruct(hits, partial(self._run, inputs, whole_events))
 
-    def hit_outputs(self, inputs: Tensor, hits: Points, *graph: Tensor) -> HitOutputs:
-        """Run the backbone and the head."""
-        features = self.backbone(inputs, hits, *graph)
-        logits, others = self.head(features)
-        prongs, shapes = others.tensor_split([self.prongs.head_channels], dim=1)
+    def hit_outputs(self, inputs: Tensor, hits: Points) -> HitOutputs:
+        """Run the backbone and the segmentation head."""
+        features = self.backbone(inputs, hits)
+        class_logits, others = self.head(features)
+        prong_features, side_tasks = others.tensor_split([self.prongs.head_channels], dim=1)
         value = self.normalization.typical(inputs).squeeze(1)
-        return HitOutputs(hits, value, features, logits, prongs, shapes)
+        return HitOutputs(hits, value, features, class_logits, prong_features, side_tasks)
 
     def event_output(self, outputs: HitOutputs) -> EventOutput:
         """Run the event head."""
@@ -195,7 +181,7 @@ class Segmenter(nn.Module):
         probability = at_least_float32(outputs.class_logits).softmax(dim=1)
         require_finite(probability, outputs.hits.event, "class probability")
         prong = torch.full_like(outputs.hits.event, NONE)
-        if not torch.compiler.is_exporting() and len(prong) == 0:
+        if prong.numel() == 0:
             return Segmentation(probability, prong)
         doubt = self._probability_of(probability, *PRONGLESS_CLASSES)
         limit = self.config.noise_probability
@@ -209,19 +195,19 @@ class Segmenter(nn.Module):
         chosen = probability.new_tensor([name in names for name in self.classes])
         return (probability * chosen).sum(dim=1)
 
-    def _new_backbone(self) -> nn.Module:
-        config, views, scales = self.config, self.views, self.normalization
-        if config.hybrid is not None:
-            return Hybrid(config.hybrid, views, scales)
-        if config.unet is not None:
-            return UNet(config.unet, views, scales)
-        if config.gat is not None:
-            return ViewGAT(config.gat, views, scales)
-        raise InputError("segmenter.retired is built only by load_model and train_model")
+    def _run(self, inputs: Tensor, whole_events: bool, hits: Points) -> Reconstruction:
+        outputs = self.hit_outputs(inputs, hits)
+        heads = {name: head.result(head(outputs)) for name, head in self.extra_heads.items()}
+        events = self._estimate_events(outputs) if whole_events else None
+        return Reconstruction(self.decide(outputs), events, heads)
 
-
-def _new_prongs(config: SegmenterConfig, width: int) -> Prongs:
-    if config.prongs == "linked":
-        voxel_size = (config.hybrid or HybridConfig()).sizes[0]
-        return LinkedProngs(config.prong_channels, width, voxel_size)
-    return (EmbeddedProngs if config.prongs == "embedding" else SlotProngs)(config.prong_channels)
+    def _estimate_events(self, outputs: HitOutputs) -> EventEstimate | None:
+        if self.event_head is None:
+            return None
+        events = self.event_head.estimate(self.event_output(outputs), outputs.hits)
+        vertex = events.vertex * events.vertex.new_tensor(self.normalization.pixel)
+        results = (
+            values * torch.nan if name in self.normalization.unknown_truth else values
+            for name, values in zip(EVENT_TRUTH, events._replace(vertex=vertex), strict=True)
+        )
+        return EventEstimate(*results)

@@ -3,7 +3,7 @@
 Its weights cannot be carried into today's network. Only `pretrained.model_file` imports this.
 """
 
+from pyg_hep.pretrained.retired.hybrid import RetiredBackbone
 from pyg_hep.pretrained.retired.migration import migrated_design, migrated_segmenter
-from pyg_hep.pretrained.retired.segmenter import RetiredSegmenter
 
-__all__ = ["RetiredSegmenter", "migrated_design", "migrated_segmenter"]
+__all__ = ["RetiredBackbone", "migrated_design", "migrated_segmenter"]

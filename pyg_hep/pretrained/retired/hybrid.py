@@ -1,15 +1,18 @@
 """The backbone of `hpst` up to release 0.3.0, which learned one vertex for each event."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from pyg_hep import ops
-from pyg_hep.models.segmentation.across_views import AcrossViews
+from pyg_hep.models.segmentation.backbone import Backbone, register_backbone
+from pyg_hep.models.segmentation.backbones.across_views import AcrossViews
 from pyg_hep.models.segmentation.normalization import Normalization
+from pyg_hep.models.segmentation.outputs import Reconstruction
 from pyg_hep.models.segmentation.points import Points
 from pyg_hep.nn import SetAttentionConv, ViewAttentionConv, VoxelPool, VoxelUnpool
 from pyg_hep.nn.block import Block
@@ -17,17 +20,31 @@ from pyg_hep.ops.attention import few_nodes
 from pyg_hep.pretrained.retired.config import RetiredConfig
 from pyg_hep.pretrained.retired.hit_features import HitFeatures
 from pyg_hep.pretrained.retired.pairs import PAIR_CHANNELS, pair_features
+from pyg_hep.pretrained.retired.slices import cut_into_slices
 from pyg_hep.pretrained.retired.vertex import VertexFrame
 
 __all__ = ["RetiredBackbone"]
 
 
-class RetiredBackbone(nn.Module):
+@dataclass(frozen=True)
+class _WithGraph(Points):
+    """Slices keep those edges of their event's graph that lie within them."""
+
+    edge_index: Tensor
+
+
+@register_backbone
+class RetiredBackbone(Backbone):
     """A U-Net with one pooling. Below it, voxels see far, and into the other views."""
 
+    name = "retired"
+    Config = RetiredConfig
+    sees_only_offsets = True
+    sees_whole_events = False
+
     def __init__(self, config: RetiredConfig, views: Sequence[str], scales: Normalization) -> None:
-        super().__init__()
-        self.config, self.out_channels = config, config.hit_width
+        super().__init__(config, views, scales)
+        self.out_channels = config.hit_width
         narrow, wide, heads = config.hit_width, config.voxel_width, config.voxel_heads
         self.features = HitFeatures(narrow, len(views), scales, config.mix_views)
         hit_block = partial(
@@ -53,10 +70,23 @@ class RetiredBackbone(nn.Module):
         """Each hit's nearest hits in its view."""
         return ops.knn_graph(hits.pos, self.config.neighbors, hits.group, loop=True)
 
-    def forward(self, value: Tensor, hits: Points, edge_index: Tensor | None = None) -> Tensor:
+    def reconstruct(self, hits: Points, run: Callable[[Points], Reconstruction]) -> Reconstruction:
+        """It assumes one interaction, so it cuts an event into slices if that is too crowded."""
+        if self.config.most_crowding is None:
+            return run(hits)
+        slices = cut_into_slices(hits, self.graph(hits), self.config.most_crowding)
+        sliced = slices.hits
+        found = run(
+            _WithGraph(sliced.pos, sliced.group, sliced.views, sliced.num_events, slices.edge_index)
+        )
+        if sliced is hits:
+            return found
+        return found._replace(hits=found.hits._replace(prong=slices.renumber(found.hits.prong)))
+
+    def forward(self, value: Tensor, hits: Points) -> Tensor:
         """Features for each hit."""
         value = value[:, :1]
-        edge_index = self.graph(hits) if edge_index is None else edge_index
+        edge_index = hits.edge_index if isinstance(hits, _WithGraph) else self.graph(hits)
         relative = self.config.edge_scale * ops.relative_position(hits.pos, hits.pos, edge_index)
         x = self.features(value, hits, edge_index)
         for block in self.encoder:

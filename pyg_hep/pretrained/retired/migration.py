@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from pyg_hep.models.segmentation.config import HybridConfig
+from pyg_hep.models.segmentation.backbones.multi_scale import MultiScaleConfig
 from pyg_hep.pretrained.retired.config import RetiredConfig
 from pyg_hep.units import ACROSS, ALONG, MEAN_VALUE, Usual
 
@@ -16,7 +16,7 @@ _OLD_DEFAULTS: dict[str, Any] = {
     "prong_directions": False,
 }
 _SPREAD_OF_MEANS = 0.5  # in the logarithm of an event's mean value
-_RETIRED_SETTINGS = RetiredConfig.model_fields.keys() - HybridConfig.model_fields.keys()
+_RETIRED_SETTINGS = RetiredConfig.model_fields.keys() - MultiScaleConfig.model_fields.keys()
 
 
 def migrated_segmenter(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+"""The baseline: PyG's own graph attention, on each view alone."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import torch
+from pydantic import PositiveInt, model_validator
+from torch import Tensor, nn
+from torch_geometric.nn.models import GAT
+
+from pyg_hep import ops
+from pyg_hep.models.segmentation.backbone import Backbone, register_backbone
+from pyg_hep.models.segmentation.normalization import Normalization
+from pyg_hep.models.segmentation.points import Points
+from pyg_hep.settings import Settings, require_multiple
+
+__all__ = ["GATConfig", "ViewGAT"]
+
+
+class GATConfig(Settings):
+    """The size of each view's stack."""
+
+    neighbors: PositiveInt = 8
+    width: PositiveInt = 128
+    heads: PositiveInt = 1
+    layers: PositiveInt = 8
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        require_multiple(self.width, self.heads, "width", "heads")
+        return self
+
+
+@register_backbone
+class ViewGAT(Backbone):
+    """One stack of `GATv2Conv` for each view."""
+
+    name = "gat"
+    Config = GATConfig
+    search_space: ClassVar = {
+        "neighbors": [4, 8, 12, 16],
+        "layers": [2, 4, 8],
+        "width": [32, 64, 128],
+    }
+    default_training = "gat"
+
+    def __init__(self, config: GATConfig, views: Sequence[str], scales: Normalization) -> None:
+        super().__init__(config, views, scales)
+        self.out_channels = config.width
+        self.stacks = nn.ModuleList(
+            GAT(scales.standard_channels, config.width, config.layers, v2=True, heads=config.heads)
+            for _ in views
+        )
+
+    def forward(self, inputs: Tensor, hits: Points) -> Tensor:
+        """Features for each hit."""
+        x = hits.by_view(self.scales.standardized(inputs, hits.pos))
+        pos = hits.by_view(hits.pos)
+        event = hits.by_view(hits.event)
+        features = []
+        for view, stack in zip(hits.views, self.stacks, strict=True):
+            edges = ops.knn_graph(pos[view], self.config.neighbors, event[view])
+            features.append(stack(x[view], edges))
+        return torch.cat(features)

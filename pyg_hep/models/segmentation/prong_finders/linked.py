@@ -1,0 +1,177 @@
+"""Forms prongs in three steps, each of which joins what the last one made.
+
+1. A fragment is the hits of one voxel whose embeddings are close.
+2. A piece is a set of fragments in one view. A perceptron scores neighbouring fragments.
+3. A prong is a set of pieces in any views. Another perceptron scores pairs of pieces.
+
+An embedding alone cannot tell many similar tracks apart. Pairs can, since they see geometry.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pyg_hep import ops
+from pyg_hep.models.segmentation.backbone import Backbone
+from pyg_hep.models.segmentation.clusters import PAIR_CHANNELS, SHAPE_CHANNELS, Clusters
+from pyg_hep.models.segmentation.outputs import HitOutputs
+from pyg_hep.models.segmentation.prong_finders.embedding import EmbeddedProngs
+from pyg_hep.nn.block import Linear
+from pyg_hep.ops.backend import at_least_float32
+from pyg_hep.ops.linear import on_padded_rows
+from pyg_hep.schema import NONE
+
+__all__ = ["LinkedProngs"]
+
+_FRAGMENT_RADIUS = 1.2
+_FRAGMENT_NEIGHBORS, _END_NEIGHBORS, _OTHER_VIEW_NEIGHBORS = 8, 10, 8
+# Fragments are joined from this logit on, which leaves doubtful cases to the pieces.
+_CERTAIN = 1.0
+# A piece on its own is rarely a whole prong, so pieces are joined on less than even odds.
+_LIKELY = -0.8
+_MOST_GAP = 1.4  # in voxels
+_LINK_WIDTH = 64
+_LINK_WEIGHT = 0.7
+
+
+class _Links(NamedTuple):
+    """One step's clusters and scored pairs."""
+
+    cluster: Tensor
+    """The cluster of each hit."""
+    clusters: Clusters
+    pairs: Tensor
+    logit: Tensor
+
+    def weight(self) -> Tensor:
+        """The geometric mean of each pair's sizes."""
+        size = self.clusters.size
+        return (ops.look_up(size, self.pairs[0]) * ops.look_up(size, self.pairs[1])).sqrt()
+
+    def joined(self, least_logit: float) -> Tensor:
+        """For each hit, a number that it shares with the hits that are now joined to it."""
+        centres = self.clusters.centres
+        score = self.logit.sigmoid() - torch.tensor(least_logit).sigmoid()
+        name = ops.average_linkage(
+            self.pairs, score, self.weight(), centres.view, len(centres.views)
+        )
+        return ops.look_up(name, self.cluster)
+
+
+class LinkedProngs(EmbeddedProngs):
+    """Any number of prongs, in time that grows as the hits do."""
+
+    def __init__(self, channels: int, backbone: Backbone) -> None:
+        super().__init__(channels, backbone)
+        width = backbone.out_channels
+        self.voxel_size = backbone.fragment_size
+        self.norm = nn.LayerNorm(width)
+        self.fragments, self.pieces = _PairScorer(width, channels), _PairScorer(width, channels)
+
+    def pair_loss(self, outputs: HitOutputs, prong: Tensor) -> Tensor | float:
+        """That of both perceptrons, on the clusters that the hits of true prongs form."""
+        rows = (prong != NONE).nonzero().squeeze(1)
+        steps = self._steps(outputs.rows(rows)) if len(rows) else ()
+        return _LINK_WEIGHT * sum(_link_loss(links, prong[rows]) for links in steps)
+
+    def assign(self, outputs: HitOutputs) -> Tensor:
+        """The prong of each hit, counted from 0 in each event."""
+        *_, pieces = self._steps(outputs)
+        hits = outputs.hits
+        name = pieces.joined(_LIKELY).unsqueeze(1).double()
+        prong, event = ops.assign_voxels(name, 1, hits.event)
+        counts = ops.segment_sum(torch.ones_like(event), event, hits.num_events)
+        return prong - ops.look_up(counts.cumsum(0) - counts, hits.event)
+
+    def _steps(self, outputs: HitOutputs) -> Iterator[_Links]:
+        hits, head = outputs.hits, at_least_float32(outputs.prong_features)
+        embedding, seed_score = head[:, :-1], head[:, -1]
+        features = torch.cat([at_least_float32(self.norm(outputs.features)), embedding], dim=1)
+
+        voxel = ops.assign_voxels(hits.pos, self.voxel_size, hits.group).voxel
+        within = ops.cluster_embeddings(embedding, seed_score, voxel, _FRAGMENT_RADIUS)
+        index, found = ops.assign_voxels(within.unsqueeze(1), 1, voxel)
+        fragments = Clusters.of(hits, outputs.value, index, found.size(0))
+        pairs = _pairs_of_fragments(fragments, self.voxel_size)
+        links = _Links(index, fragments, pairs, self.fragments(features, index, fragments, pairs))
+        yield links
+
+        index, found = ops.assign_voxels(hits.pos * 0, 1, links.joined(_CERTAIN))
+        pieces = Clusters.of(hits, outputs.value, index, found.size(0))
+        pairs = _pairs_of_pieces(pieces)
+        yield _Links(index, pieces, pairs, self.pieces(features, index, pieces, pairs))
+
+
+class _PairScorer(nn.Module):
+    """The logit that two clusters belong to one prong."""
+
+    def __init__(self, width: int, embedding_channels: int) -> None:
+        super().__init__()
+        self.embedding_channels = embedding_channels
+        self.own = Linear(width + embedding_channels + SHAPE_CHANNELS, 2 * _LINK_WIDTH)
+        self.relation = Linear(PAIR_CHANNELS + embedding_channels, _LINK_WIDTH, bias=False)
+        self.hidden = Linear(_LINK_WIDTH, _LINK_WIDTH)
+        self.output = Linear(_LINK_WIDTH, 1)
+
+    def forward(self, features: Tensor, index: Tensor, clusters: Clusters, pairs: Tensor) -> Tensor:
+        """`features` are the hits', and end in their embedding."""
+        mean = ops.segment_mean(features, index, clusters.size.size(0))
+        own = at_least_float32(self.own(torch.cat([mean, clusters.shapes()], dim=1)))
+        first, second = own.chunk(2, dim=1)
+        embedding = mean[:, -self.embedding_channels :]
+        apart = (embedding.index_select(0, pairs[0]) - embedding.index_select(0, pairs[1])).square()
+        hidden = self.relation(torch.cat([clusters.relations(pairs), apart.log1p()], dim=1))
+        both = first.index_select(0, pairs[0]) + second.index_select(0, pairs[1])
+        correction = on_padded_rows(self._correction, hidden + both.to(hidden.dtype))
+        return 3 - 2 * apart.sum(dim=1).log1p() + correction.squeeze(1)
+
+    def _correction(self, hidden: Tensor) -> Tensor:
+        """To what the embedding alone says."""
+        return self.output(functional.silu(self.hidden(functional.silu(hidden))))
+
+
+def _pairs_of_fragments(fragments: Clusters, voxel_size: tuple[float, float]) -> Tensor:
+    """Neighbours with only a small gap between them. Wider gaps are left to the pieces."""
+    pairs = fragments.centres.nearest_in_view(_FRAGMENT_NEIGHBORS)
+    low, high = fragments.lowest[:, :2], fragments.highest[:, :2]
+    first, second = pairs.unbind()
+    ahead = low.index_select(0, first) - high.index_select(0, second)
+    behind = low.index_select(0, second) - high.index_select(0, first)
+    gap = (ahead.maximum(behind) / low.new_tensor(voxel_size)).amax(dim=1)
+    close = (gap <= _MOST_GAP).nonzero().squeeze(1)
+    torch._check(close.size(0) > 0)  # each fragment is paired with itself
+    return pairs.index_select(1, close)
+
+
+def _pairs_of_pieces(pieces: Clusters) -> Tensor:
+    """Those whose ends are near in one view, and those of other views with the nearest extent."""
+    centres = pieces.centres
+    ends = replace(centres, pos=torch.cat(pieces.ends()), group=centres.group.repeat(2))
+    piece = torch.arange(centres.pos.size(0), device=centres.pos.device).repeat(2)
+    pairs = ops.look_up(piece, ends.nearest_in_view(_END_NEIGHBORS))
+    if len(centres.views) == 1:
+        return pairs
+    # Of many pieces with one extent, each gets those at its own place in the other view.
+    across = centres.pos[:, 1:]
+    across = across - centres.reduced(ops.segment_mean, across, centres.group)
+    extent = torch.cat([pieces.lowest[:, :1], pieces.highest[:, :1], across / 100], dim=1)
+    between = replace(centres, pos=extent).nearest_in_other_views(_OTHER_VIEW_NEIGHBORS, dims=3)
+    return torch.cat([pairs, between], dim=1)
+
+
+def _link_loss(links: _Links, prong: Tensor) -> Tensor:
+    """Cross-entropy against the clusters' main prongs. A cluster's pairs weigh as its hits do."""
+    count, (other, own) = len(links.clusters.size), links.pairs
+    part, cluster = ops.assign_voxels(prong.unsqueeze(1).double(), 1, links.cluster)
+    merit = (part.bincount()[part] << 32) + prong
+    main = cluster.new_zeros(count).scatter_reduce(0, links.cluster, merit, "amax") & 0xFFFFFFFF
+    weight = links.weight() * (own != other)
+    weight *= (links.clusters.size / ops.segment_sum(weight, own, count).clamp(min=1))[own]
+    same = (main[own] == main[other]).to(weight)
+    return functional.binary_cross_entropy_with_logits(
+        links.logit.to(weight), same, weight, reduction="sum"
+    )
