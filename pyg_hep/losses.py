@@ -81,7 +81,8 @@ def embedding_loss(
     features = at_least_float32(torch.cat([embedding, score.unsqueeze(1)], dim=1))
     features, real = to_dense_batch(features.index_select(0, order), batch)
     prong = to_dense_batch(prong[order], batch, fill_value=NONE)[0]
-    known, points = prong != NONE, features[..., :-1]
+    known = prong != NONE
+    points = features[..., :-1]
 
     # Hits are in random order now, so the first of each event are its seeds.
     with torch.autocast(points.device.type, enabled=False):

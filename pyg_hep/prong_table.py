@@ -65,7 +65,8 @@ def describe_prongs(
     """
     kept = prong != NONE
     keys, row = np.unique(event[kept].astype(np.int64) << 32 | prong[kept], return_inverse=True)
-    own_event, part = keys >> 32, row * views + hits["view"][kept]
+    own_event = keys >> 32
+    part = row * views + hits["view"][kept]
     count = np.bincount(part, minlength=len(keys) * views).reshape(-1, views)
     value = np.bincount(part, hits["x"][kept, 0], count.size).reshape(-1, views).astype(np.float64)
     ends, axis = _axes(hits["pos"][kept].astype(np.float64) / pixel, part, count)

@@ -20,7 +20,9 @@ __all__ = [
     "unlike",
 ]
 
-VALUE, ALONG, ACROSS = "x", "along", "across"
+VALUE = "x"
+ALONG = "along"
+ACROSS = "across"
 MEAN_VALUE = "mean x"
 """A rougher measure than `VALUE`. It is all that models of format version 3 and before stored."""
 
@@ -28,7 +30,9 @@ Usual = dict[str, tuple[float, float]]
 """For each quantity: the mean over events of the logarithm of its usual size, and the spread."""
 
 # Samples of one detector may differ by this much in the logarithm, and by chance on top of that.
-_TOLERANCE, _SIGMAS, _LEAST_SPREAD = 0.35, 4.0, 0.2
+_TOLERANCE = 0.35
+_SIGMAS = 4.0
+_LEAST_SPREAD = 0.2
 _LEAST_HITS = 20
 
 
@@ -38,7 +42,8 @@ def measure_usual(sample: HitColumns, pixel: tuple[float, float]) -> tuple[Usual
     Lower quartiles measure what a minimum-ionising track leaves, whatever else the events hold.
     """
     sample = sample.take(np.flatnonzero(sample.sizes >= _LEAST_HITS))
-    hits, event = sample.hits, sample.event
+    hits = sample.hits
+    event = sample.event
     group = torch.from_numpy(hits["view"].astype(np.int64) * len(sample.sizes) + event)
     source, target = ops.knn_graph(
         torch.from_numpy(hits["pos"] / np.array(pixel)), 2, group
@@ -75,7 +80,8 @@ def axes_are_swapped(sample: HitColumns, views: int) -> bool:
     judged = counts.min(axis=1) >= _LEAST_HITS // 2
     if views < 2 or not judged.any():
         return False
-    kept, mismatches = judged[sample.event], []
+    kept = judged[sample.event]
+    mismatches = []
     for axis in sample.hits["pos"][kept].T.astype(float):
         low, high = (_quantiles(axis, group[kept], q).reshape(-1, views) for q in (0.15, 0.85))
         mismatches.append((np.ptp(low, 1) + np.ptp(high, 1)) / (high.max(1) - low.min(1) + 1e-9))

@@ -128,7 +128,6 @@ def _sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trials", type=_positive(int), metavar="N", help="in all (default: 20)")
     add("--share", type=_positive(float), metavar="X", help="of the events to use (default: 0.1)")
     add("--workers", type=_positive(int), metavar="N", help="trials at a time (default: 1)")
-    add("--resume", action="store_true", help=argparse.SUPPRESS)
 
 
 def _generate_arguments(parser: argparse.ArgumentParser) -> None:

@@ -31,7 +31,8 @@ def to_event(columns: HitColumns, views: Sequence[str]) -> HeteroData:
 
 def to_batch(columns: HitColumns, views: Sequence[str]) -> Batch:
     """What `Batch.from_data_list` would give, without building an object for each event."""
-    batch, events = Batch(_base_cls=HeteroData), len(columns.sizes)
+    batch = Batch(_base_cls=HeteroData)
+    events = len(columns.sizes)
     by_view = _fill(batch, columns, views)
     # `to_data_list` undoes a collation through these three private attributes.
     no_shift = torch.zeros(events, dtype=torch.long)
@@ -39,10 +40,12 @@ def to_batch(columns: HitColumns, views: Sequence[str]) -> Batch:
     batch._slice_dict = dict.fromkeys(columns.events, torch.arange(events + 1))
     batch._inc_dict = dict.fromkeys(columns.events, no_shift)
     for view, event in by_view.items():
-        store, ptr = batch[view], torch.from_numpy(np.searchsorted(event, np.arange(events + 1)))
+        store = batch[view]
+        ptr = torch.from_numpy(np.searchsorted(event, np.arange(events + 1)))
         batch._slice_dict[view] = dict.fromkeys(store.keys(), ptr)
         batch._inc_dict[view] = dict.fromkeys(store.keys(), no_shift)
-        store.batch, store.ptr = torch.from_numpy(event), ptr
+        store.batch = torch.from_numpy(event)
+        store.ptr = ptr
     return batch
 
 
@@ -109,7 +112,8 @@ def _fill(data: HeteroData, columns: HitColumns, views: Sequence[str]) -> dict[s
         data[name] = torch.from_numpy(column.copy())
     by_view = {}
     for number, view in enumerate(views):
-        store, rows = data[view], np.flatnonzero(columns.hits["view"] == number)
+        store = data[view]
+        rows = np.flatnonzero(columns.hits["view"] == number)
         for name, column in columns.hits.items():
             if name != "view":
                 store[name] = torch.from_numpy(column.take(rows, axis=0, mode="clip"))

@@ -64,7 +64,8 @@ class EventDataset(EventFiles, Dataset):
             return event
         if "vertex" not in event:
             return self.transform(event)
-        vertex, before = event.vertex.clone(), [event[view].pos.clone() for view in self.views]
+        vertex = event.vertex.clone()
+        before = [event[view].pos.clone() for view in self.views]
         event = self.transform(event)
         pairs = zip((event[view].pos for view in self.views), before, strict=True)
         if event.vertex.equal(vertex) and not all(torch.isin(*pair).all() for pair in pairs):

@@ -29,7 +29,9 @@ class Binned(Reader):
 
     def __init__(self, inner: Reader, grid: Grid, axis: str) -> None:
         super().__init__(inner.file, inner.options)
-        self.format, self._inner, self._axis = inner.format, inner, axis
+        self.format = inner.format
+        self._inner = inner
+        self._axis = axis
         self.are_voxels = inner.are_voxels
         last = grid.origin + (np.array(grid.shape) - 1) * np.array(grid.pitch)
         self.geometry = Grid(
@@ -49,8 +51,10 @@ class Binned(Reader):
         return columns.events, columns.hits
 
     def _binned(self, first: int, last: int) -> HitColumns:
-        columns, grid = self._inner.columns(first, last), self.geometry
-        events, pos = dict(columns.events), columns.hits["pos"]
+        columns = self._inner.columns(first, last)
+        grid = self.geometry
+        events = dict(columns.events)
+        pos = columns.hits["pos"]
         cell, inside = grid.nearest(self._turned(pos))
         if not (self.options.crop or inside.all()):
             place = ", ".join(f"{at:g}" for at in pos[inside.argmin()])

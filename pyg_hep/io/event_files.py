@@ -19,8 +19,10 @@ __all__ = ["EventFiles"]
 
 # Reading across a gap of this many hits is cheaper than starting another read.
 _GAP_HITS = 2_000
-_BLOCK_HITS, _BLOCK_EVENTS = 1 << 18, 1 << 12
-_MAX_OPEN_FILES, _SAMPLE_RUNS = 16, 12
+_BLOCK_HITS = 1 << 18
+_BLOCK_EVENTS = 1 << 12
+_MAX_OPEN_FILES = 16
+_SAMPLE_RUNS = 12
 _MEANINGS = {
     "y": "true classes",
     "prong": "true prongs",
@@ -34,7 +36,8 @@ class EventFiles:
 
     def __init__(self, readers: Sequence[Reader]) -> None:
         self._indices: Sequence[int] | None = None  # PyG sets it, for a subset
-        self.readers, first = list(readers), readers[0]
+        self.readers = list(readers)
+        first = readers[0]
         self.optional = tuple(sorted({name for reader in readers for name in reader.optional}))
         """The attributes that not every file has, such as `y` and `prong`."""
         for reader in readers[1:]:
@@ -49,7 +52,9 @@ class EventFiles:
                 f"classes: no label is {min(unmatched)}; `info` without --classes lists the labels"
             )
         self.format = ", ".join(dict.fromkeys(reader.format for reader in readers))
-        self.geometry, self.views, self.options = first.geometry, first.views, first.options
+        self.geometry = first.geometry
+        self.views = first.views
+        self.options = first.options
         self.classes = tuple(dict.fromkeys(name for reader in readers for name in reader.classes))
         self.paths = [reader.file.path for reader in readers]
         self._file_ptr = pointers(np.array([len(reader.ptr) - 1 for reader in readers]))
@@ -152,14 +157,16 @@ class EventFiles:
         """The size of the views. Refuses showers and, if asked, files that lack truth."""
         if not isinstance(self.geometry, PixelMap):
             raise InputError(f"{self.name}: holds showers, but {purpose} needs multi-view events")
-        self.require_fields(purpose, *("y", "prong") * truth)
+        if truth:
+            self.require_fields(purpose, "y", "prong")
         return self.geometry
 
     def require_showers(self, purpose: str, particles: bool = True) -> Calorimeter | FreeCells:
         """The calorimeter. Refuses multi-view events and, if asked, showers with no particle."""
         if isinstance(self.geometry, PixelMap):
             raise InputError(f"{self.name}: holds multi-view events, but {purpose} needs showers")
-        self.require_fields(purpose, *["momentum", "theta"] * particles)
+        if particles:
+            self.require_fields(purpose, "momentum", "theta")
         return self.geometry
 
     def require_grid(self, purpose: str, particles: bool = True) -> Calorimeter:

@@ -24,11 +24,13 @@ class EventRuns(NamedTuple):
     def rows_of(self, keys: NDArray) -> tuple[NDArray, NDArray]:
         """The first row and the number of rows of other events. An absent one has none."""
         joined = np.concatenate([self.keys, keys])
-        order, both = np.lexsort(joined.T), np.zeros(len(joined), np.int64)
+        order = np.lexsort(joined.T)
+        both = np.zeros(len(joined), np.int64)
         both[order[1:]] = np.diff(joined[order], axis=0).any(axis=1).cumsum()
         start, count = np.zeros((2, len(both)), np.int64)
         own, other = np.split(both, [len(self.keys)])
-        start[own], count[own] = self.ptr[:-1], np.diff(self.ptr)
+        start[own] = self.ptr[:-1]
+        count[own] = np.diff(self.ptr)
         return start[other], count[other]
 
 
@@ -50,8 +52,11 @@ def find_runs(
     limit: int = MAX_EVENT_HITS,
 ) -> EventRuns:
     """Scan blocks (rows, columns) of the identifiers `name`, as stored, one at a time."""
-    keys, starts, row = [], [], 0
-    open_key, open_start = None, np.empty(0, np.int64)
+    keys = []
+    starts = []
+    row = 0
+    open_key = None
+    open_start = np.empty(0, np.int64)
     for block in blocks:
         begins = np.zeros(len(block), bool)
         for column in block.T:
@@ -68,7 +73,8 @@ def find_runs(
                 raise file.error(
                     f"event {describe_key(key)} has more than {limit:,} {rows}, which is the limit"
                 )
-            open_key, open_start = block[-1:], seen[-1:]
+            open_key = block[-1:]
+            open_start = seen[-1:]
     runs = EventRuns(np.concatenate(keys), np.concatenate([*starts, [row]]))
     ordered = runs.keys[np.lexsort(runs.keys.T[::-1])]
     if (repeated := (ordered[1:] == ordered[:-1]).all(axis=1)).any():

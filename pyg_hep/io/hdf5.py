@@ -18,7 +18,8 @@ __all__ = ["HDF5File"]
 
 _CHUNK_CACHE_BYTES = 8 << 20
 # Gzip shrinks even zeros only a thousand times.
-_SMALL_BYTES, _MOST_COMPRESSION = 1 << 26, 20_000
+_SMALL_BYTES = 1 << 26
+_MOST_COMPRESSION = 20_000
 # What h5py raises for damage, depending on where the library meets it.
 _DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)
 _KINDS = {

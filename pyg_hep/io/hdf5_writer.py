@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 __all__ = ["HDF5Writer"]
 
-_GZIP_LEVEL, _ATTRIBUTE_BYTES, _CHUNK_NUMBERS = 1, 60_000, 1 << 15
+_GZIP_LEVEL = 1
+_ATTRIBUTE_BYTES = 60_000
+_CHUNK_NUMBERS = 1 << 15
 
 
 class _Sink(io.FileIO):

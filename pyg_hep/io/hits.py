@@ -19,7 +19,9 @@ def pointers(sizes: NDArray) -> NDArray:
 
 def cut_into_runs(sizes: NDArray, max_hits: int, max_events: int | None = None) -> list[NDArray]:
     """Cut events into consecutive runs within both limits. A run has at least one event."""
-    ptr, runs, start = pointers(sizes), [], 0
+    ptr = pointers(sizes)
+    runs = []
+    start = 0
     while start < len(sizes):
         stop = max(int(np.searchsorted(ptr, ptr[start] + max_hits, "right")) - 1, start + 1)
         stop = stop if max_events is None else min(stop, start + max_events)

@@ -17,7 +17,8 @@ class InputFile:
     is_on_disk = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self.absolute = Path(path), Path(path).expanduser().absolute()
+        self.path = Path(path)
+        self.absolute = Path(path).expanduser().absolute()
         self._held: dict[Any, Any] = {}
         self._process = os.getpid()
         self._identity: tuple[int, int] | None = None

@@ -29,7 +29,9 @@ class Labels:
     def __init__(
         self, classes: Sequence[str], meanings: Mapping[str, int], others: int = _INVALID
     ) -> None:
-        self.classes, self.meanings, self.others = tuple(classes), dict(meanings), others
+        self.classes = tuple(classes)
+        self.meanings = dict(meanings)
+        self.others = others
 
     @classmethod
     def named(cls, classes: Sequence[str]) -> "Labels":
@@ -48,7 +50,8 @@ class Labels:
 
         With `any_word` a label may be a word that we do not know, since another file may have it.
         """
-        wanted, known = reader.options.classes, {name.casefold() for name in self.classes}
+        wanted = reader.options.classes
+        known = {name.casefold() for name in self.classes}
         if wanted is None:
             return self
         if not isinstance(wanted, Mapping):
@@ -81,7 +84,8 @@ class Labels:
 
     def of(self, label: NDArray, reader: Reader, first: int, name: str) -> NDArray:
         """The classes of whole numbers, which are the column `name` from event `first` on."""
-        low, high = int(label.min(initial=0)), int(label.max(initial=0))
+        low = int(label.min(initial=0))
+        high = int(label.max(initial=0))
         if high - low < 256:
             found = self.of_distinct(range(low, high + 1)).take(label - low if low else label)
         else:

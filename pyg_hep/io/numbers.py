@@ -33,13 +33,15 @@ def as_integers(stored: NDArray, name: str, file: InputFile) -> NDArray:
 
 def merged_by_rounding(pos: NDArray, sizes: NDArray) -> NDArray:
     """Which hits would share a coordinate with another of their event only because of float32."""
-    merged, sizes = np.zeros(len(pos), bool), sizes[sizes > 0]
+    merged = np.zeros(len(pos), bool)
+    sizes = sizes[sizes > 0]
     if np.can_cast(pos.dtype, np.float32) or np.array_equal(as_floats(pos), pos):
         return merged
     first = sizes.cumsum() - sizes
     with np.errstate(invalid="ignore", over="ignore"):
         for exact in pos.T.astype(np.float64, order="C"):
-            low, high = np.minimum.reduceat(exact, first), np.maximum.reduceat(exact, first)
+            low = np.minimum.reduceat(exact, first)
+            high = np.maximum.reduceat(exact, first)
             reach = np.maximum(-low, high)
             # A gap that a calculation's rounding could have made means nothing.
             least = np.maximum(_REAL_GAP * (high - low), 1e-9 * reach).clip(max=_REAL_GAP)

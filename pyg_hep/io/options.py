@@ -12,7 +12,8 @@ from pyg_hep.settings import Settings
 
 __all__ = ["ReadOptions"]
 
-MAX_VIEWS, MAX_CLASSES = 16, 64
+MAX_VIEWS = 16
+MAX_CLASSES = 64
 
 
 def _listed(value: Any) -> Any:

@@ -43,7 +43,8 @@ class Origin(Settings):
         """What a file stores. Up to release 0.3.0 that was only its job."""
         if not isinstance(file, HDF5File):
             return cls()
-        ours, job = file.attribute("format_version") is not None, file.attribute("job")
+        ours = file.attribute("format_version") is not None
+        job = file.attribute("job")
         if ours and (stored := file.texts(_ATTRIBUTE)) is not None:
             try:
                 return cls.read(json.loads(stored[0]), f"{file.path}: {_ATTRIBUTE}")
@@ -88,7 +89,8 @@ def in_job_order(files: Sequence[InputFile], one_result: bool = False) -> list[i
     An array must be complete, though one share may be opened alone. With `one_result`, that is
     refused too, and all files must come from one model.
     """
-    origins, order = [Origin.of(file) for file in files], list(range(len(files)))
+    origins = [Origin.of(file) for file in files]
+    order = list(range(len(files)))
     arrays: dict[Any, list[int]] = defaultdict(list)
     drawn: dict[Any, dict[tuple[int, int], int]] = defaultdict(dict)
     for place, (file, origin) in enumerate(zip(files, origins, strict=True)):
@@ -109,11 +111,12 @@ def in_job_order(files: Sequence[InputFile], one_result: bool = False) -> list[i
         by_job = sorted(places, key=lambda place: origins[place].job)
         found = [origins[place].job for place in by_job]
         # Arrays with other seeds are further samples of the same thing.
-        jobs, repeats = found[0][1], max(len(found) // found[0][1], 1)
+        jobs = found[0][1]
+        repeats = max(len(found) // found[0][1], 1)
         if found != [(job, jobs) for job in range(jobs) for _ in range(repeats)]:
-            listed = ", ".join("{}/{}".format(*job) for job in found[:12]) + ", ..." * (
-                len(found) > 12
-            )
+            listed = ", ".join(f"{job}/{count}" for job, count in found[:12])
+            if len(found) > 12:
+                listed += ", ..."
             raise files[places[0]].error(
                 f"expected one file from each job of its array, but got the jobs {listed}; "
                 f"run the missing jobs, or leave out the files of other arrays"

@@ -22,8 +22,12 @@ from pyg_hep.settings import Settings
 __all__ = ["HeadRecord", "PredictionFile", "PredictionWriter", "Predictions", "Space"]
 
 FORMAT_VERSION = 2  # version 1 has no events, and fewer fields for a prong
-PROBABILITY, PRONG = "class_probability", "prong"
-_EVENTS, _PLACE, _SPACE, _READING = "events", "place_hash", "space", "reading"
+PROBABILITY = "class_probability"
+PRONG = "prong"
+_EVENTS = "events"
+_PLACE = "place_hash"
+_SPACE = "space"
+_READING = "reading"
 _CENTRE = "event_centre"
 _HEADS = "heads"
 _OTHER_EVENT = "belong to another event, so this is for other data"
@@ -73,7 +77,8 @@ class PredictionWriter(HDF5Writer):
         texts = {name: own.model_dump_json(exclude_defaults=True) for name, own in settings.items()}
         super().__init__(path, FORMAT_VERSION, **texts)
         self._file.attrs.update({name: list(own) for name, own in names.items()})  # read as str
-        self._row, self._hits = 0, hits
+        self._row = 0
+        self._hits = hits
         self.fill("files", len(sources), 0, np.array(list(map(bytes, sources)), dtype="S"))
 
     def append(self, columns: HitColumns, probability: NDArray, prong: NDArray) -> None:
@@ -135,7 +140,8 @@ class PredictionFile:
         file.require_version(FORMAT_VERSION)
         if (classes := file.texts("classes")) is None:
             raise file.error(f"has no attribute classes to name the columns of {PROBABILITY}")
-        self.classes, self._identifiers = classes, {"event_id", _PLACE, *IDENTIFIERS} & set(names)
+        self.classes = classes
+        self._identifiers = {"event_id", _PLACE, *IDENTIFIERS} & set(names)
         self.hits = file.common_length([PRONG, *sorted(self._identifiers)])
         if (shape := file.shape(PROBABILITY)) != (self.hits, len(self.classes)):
             raise file.error(
@@ -198,8 +204,11 @@ class Predictions:
         parts = [PredictionFile(path) for path in paths]
         order = in_job_order([part.file for part in parts], one_result=True)
         self._parts = [parts[place] for place in order]
-        first, origin = self._parts[0], Origin.of(self._parts[0].file)
-        self.error, self.classes, self.reading = first.file.error, first.classes, first.reading
+        first = self._parts[0]
+        origin = Origin.of(self._parts[0].file)
+        self.error = first.file.error
+        self.classes = first.classes
+        self.reading = first.reading
         if len(parts) != origin.job[1]:
             raise self.error(
                 f"expected one prediction file, or one from each job of an array, "

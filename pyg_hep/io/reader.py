@@ -51,7 +51,8 @@ class Reader(ABC):
     event_ids: NDArray
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
-        self.file, self.options = file, options
+        self.file = file
+        self.options = options
 
     @classmethod
     def recognizes(cls, file: InputFile) -> bool:
@@ -138,7 +139,8 @@ class Reader(ABC):
         self, events: dict[str, NDArray], hits: dict[str, NDArray]
     ) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """In the units that the options ask for."""
-        order, factors = -1 if self.options.swap_axes else 1, self.options.pos_scale or (1.0, 1.0)
+        order = -1 if self.options.swap_axes else 1
+        factors = self.options.pos_scale or (1.0, 1.0)
         hits = hits | {"pos": np.ascontiguousarray(hits["pos"][:, ::order] * factors)}
         if "vertex" in events:
             events = events | {"vertex": as_floats(events["vertex"][..., ::order] * factors)}
@@ -154,7 +156,8 @@ class Reader(ABC):
         return self.file.error(f"{noun} {self.event_ids[event]} has {cause}")
 
     def _check(self, columns: HitColumns, first: int) -> None:
-        events, hits = columns.events, columns.hits
+        events = columns.events
+        hits = columns.hits
         showers = not isinstance(self.geometry, PixelMap)
 
         def refuse(bad: NDArray, cause: str, by_hit: bool = True) -> None:
@@ -169,7 +172,8 @@ class Reader(ABC):
             refuse(hits["x"] < 0, "a negative energy")
         ranges = {"view": (0, len(self.views)), "y": (-1, len(self.classes)), "prong": (-1, 2**31)}
         for name in ranges.keys() & hits.keys() if len(hits["x"]) else ():
-            (low, high), own = ranges[name], hits[name]
+            (low, high) = ranges[name]
+            own = hits[name]
             if own.min() < low or own.max() >= high:
                 noun = "class" if name == "y" else name
                 refuse((own < low) | (own >= high), f"a {noun} number out of range")

@@ -28,9 +28,11 @@ class ClassScores:
     def update(self, label: NDArray, probability: NDArray) -> None:
         """Add hits: true classes (N,), with -1 for none, and probabilities (N, classes)."""
         known = label != NONE
-        label, probability = label[known], probability[known].T.astype(np.float64, order="C")
+        label = label[known]
+        probability = probability[known].T.astype(np.float64, order="C")
         np.add.at(self.confusion, (label, probability.argmax(axis=0)), 1)
-        shares, best = probability / probability.sum(axis=0), probability.argmax(axis=0)
+        shares = probability / probability.sum(axis=0)
+        best = probability.argmax(axis=0)
         claims = zip([*shares, shares.max(axis=0)], [*range(len(shares)), best], strict=True)
         for sums, (share, claimed) in zip(self.calibration, claims, strict=True):
             bins = np.minimum(share * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
@@ -62,6 +64,7 @@ class ClassScores:
 
     def weighted_auc(self) -> float:
         """The mean AUC of the classes that have one, weighted by their hits."""
-        auc, hits = self.auc(), self.confusion.sum(axis=1)
+        auc = self.auc()
+        hits = self.confusion.sum(axis=1)
         defined = ~np.isnan(auc)
         return float(np.average(auc[defined], weights=hits[defined])) if defined.any() else np.nan

@@ -11,7 +11,8 @@ from pyg_hep.schema import EVENT_CLASSES, NONE
 
 __all__ = ["EventScores"]
 
-_NEAR_CM, _NEAR_PIXELS = 1.0, 3.0
+_NEAR_CM = 1.0
+_NEAR_PIXELS = 3.0
 _NEUTRAL_CURRENT = EVENT_CLASSES.index("nc")
 
 
@@ -25,7 +26,8 @@ class EventScores:
     """
 
     def __init__(self, pixel: tuple[float, float], detector: Detector | None) -> None:
-        self.pixel, self.detector = pixel, detector
+        self.pixel = pixel
+        self.detector = detector
         self.unit = "pixels" if detector is None else "cm"
         # A detector whose cells are larger than a centimetre is judged by its cells.
         self.near = _NEAR_PIXELS

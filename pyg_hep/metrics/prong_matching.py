@@ -48,7 +48,8 @@ class ProngScores:
 
     def update(self, event: NDArray, label: NDArray, true: NDArray, predicted: NDArray) -> Matches:
         """Add whole events. Each array has a row a hit, in any order, with -1 for none."""
-        in_true, in_predicted = true != NONE, predicted != NONE
+        in_true = true != NONE
+        in_predicted = predicted != NONE
         self.prong_hits += int(in_true.sum())
         self.noise_hits += int((~in_true).sum())
         self.rejected_hits += int((~in_true & ~in_predicted).sum())
@@ -65,8 +66,10 @@ class ProngScores:
         labelled = in_true & (label != NONE)
         prongs, classes, votes = _count_pairs(true[labelled], label[labelled])
         majority = _largest_per_group(prongs, votes)
-        prongs, classes = prongs[majority], classes[majority]
-        largest, own_class = np.zeros(len(true_size)), np.full(len(true_size), NONE)
+        prongs = prongs[majority]
+        classes = classes[majority]
+        largest = np.zeros(len(true_size))
+        own_class = np.full(len(true_size), NONE)
         np.maximum.at(largest, rows, shared)
         own_class[prongs] = classes
         np.add.at(self.completeness[0], own_class, largest / true_size)
@@ -75,7 +78,8 @@ class ProngScores:
         self.rand_index += indices.sum(), len(indices)
         for kind, total in enumerate((true_size, claimed)):
             defined = total[prongs] > 0
-            part, whole = found[prongs[defined]], total[prongs[defined]]
+            part = found[prongs[defined]]
+            whole = total[prongs[defined]]
             bins = np.minimum(part * _BINS // whole, _BINS - 1).astype(np.int64)
             np.add.at(self.histograms[kind], (classes[defined], bins), 1)
             np.add.at(self.sums[kind], classes[defined], part / whole)
@@ -132,13 +136,17 @@ def _best_matching(
     true_event: NDArray, rows: NDArray, columns: NDArray, shared: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Each true prong's partner and shared hits, so that most are shared. `rows` are sorted."""
-    matched, common = np.full(len(true_event), NONE), np.zeros(len(true_event), np.int64)
+    matched = np.full(len(true_event), NONE)
+    common = np.zeros(len(true_event), np.int64)
     firsts = np.flatnonzero(np.diff(true_event[rows], prepend=-1))
     for start, stop in pairwise([*firsts, len(rows)]):
-        top, left = rows[start], columns[start:stop].min()
-        row, column = rows[start:stop] - top, columns[start:stop] - left
+        top = rows[start]
+        left = columns[start:stop].min()
+        row = rows[start:stop] - top
+        column = columns[start:stop] - left
         table = np.zeros((row[-1] + 1, column.max() + 1))
         table[row, column] = shared[start:stop]
         row, column = linear_sum_assignment(table, maximize=True)
-        matched[top + row], common[top + row] = left + column, table[row, column]
+        matched[top + row] = left + column
+        common[top + row] = table[row, column]
     return np.where(common > 0, matched, NONE), common

@@ -17,7 +17,8 @@ class SegmentationScores:
 
     def __init__(self, class_names: Sequence[str]) -> None:
         self.class_names = tuple(class_names)
-        self.classes, self.prongs = ClassScores(len(class_names)), ProngScores(len(class_names))
+        self.classes = ClassScores(len(class_names))
+        self.prongs = ProngScores(len(class_names))
 
     def update(
         self,
@@ -33,7 +34,8 @@ class SegmentationScores:
 
     def headline(self) -> dict[str, float | None]:
         """The four overall scores. One that the sample cannot define is None."""
-        confusion, prongs = self.classes.confusion, self.prongs
+        confusion = self.classes.confusion
+        prongs = self.prongs
         return {
             "ovr_auc": _defined(self.classes.weighted_auc()),
             "class_accuracy": _share(confusion.trace(), confusion.sum()),
@@ -43,7 +45,8 @@ class SegmentationScores:
 
     def summary(self) -> dict[str, Any]:
         """The headline, each class's scores and the confusion matrix, as plain values."""
-        auc, (efficiency, purity) = self.classes.auc(), self.prongs.means()
+        auc = self.classes.auc()
+        (efficiency, purity) = self.prongs.means()
         errors = self.classes.calibration_errors()
         by_class = {
             name: {

@@ -28,7 +28,8 @@ def shower_features(
     It covers the profile along z, the spread about the shower's own axis, the spectrum of cell
     energies, how often cells have a neighbour in each direction, and the connected clusters.
     """
-    count, layers = len(momentum), grid.shape[2]
+    count = len(momentum)
+    layers = grid.shape[2]
 
     def total(values: NDArray | None) -> NDArray:
         return np.bincount(shower, values, count).astype(np.float64)
@@ -41,8 +42,10 @@ def shower_features(
         np.maximum.at(found, shower, values)
         return found
 
-    hits, deposited = total(None), total(energy)
-    by_energy, by_hit = energy / deposited[shower], 1 / hits[shower]
+    hits = total(None)
+    deposited = total(energy)
+    by_energy = energy / deposited[shower]
+    by_hit = 1 / hits[shower]
     z, radius, lean = cell[:, 2], cell[:, 0] + 0.5, np.zeros(count)  # a cylinder's rings
     if isinstance(grid, Grid):
         pos = grid.centres(cell).astype(np.float64)

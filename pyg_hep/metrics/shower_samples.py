@@ -22,7 +22,8 @@ class Distributions:
     """The paper's three distributions, at one granularity."""
 
     def __init__(self, grid: Calorimeter) -> None:
-        self.grid, self.showers = grid, 0
+        self.grid = grid
+        self.showers = 0
         self._energy: list[NDArray] = []
         self._hits: list[NDArray] = []
         self._image = np.zeros(np.roll(grid.shape, 1))
@@ -61,7 +62,8 @@ class Distributions:
 
     def distances(self, other: "Distributions") -> dict[str, float | None]:
         """Earth mover's distances, in GeV, hits and mm. The profile's weights are energies."""
-        profiles, along_z = (self.profile, other.profile), None
+        profiles = (self.profile, other.profile)
+        along_z = None
         if all(profile.any() for profile in profiles):
             along_z = float(wasserstein_distance(self.depths, other.depths, *profiles))
         return {
@@ -84,7 +86,8 @@ class ShowerSample:
         self, grid: Calorimeter, are_voxels: bool = False, has_particles: bool = True
     ) -> None:
         self.has_particles = has_particles
-        self.grid, self.voxels = grid, Distributions(grid if are_voxels else grid.voxels())
+        self.grid = grid
+        self.voxels = Distributions(grid if are_voxels else grid.voxels())
         self.cells = None if are_voxels else Distributions(grid)
         self._momentum: list[NDArray] = []
         self._images: list[NDArray] = []
@@ -94,7 +97,9 @@ class ShowerSample:
         self, momentum: NDArray, theta: NDArray, shower: NDArray, cell: NDArray, energy: NDArray
     ) -> None:
         """Add showers: their particles, and the result of `Grid.read_out`."""
-        count, coarse, seen = len(momentum), self.voxels.grid, self.voxels.showers
+        count = len(momentum)
+        coarse = self.voxels.grid
+        seen = self.voxels.showers
         voxels = shower, cell, energy
         self._momentum.append(momentum)
         if self.cells is not None:
@@ -130,7 +135,8 @@ class ShowerSample:
     def momentum_edges(self) -> NDArray:
         """Five bins of equal width in the logarithm, or one if all momenta are the same."""
         momentum = np.concatenate(self._momentum).astype(np.float64)
-        low, high = momentum.min(), momentum.max()
+        low = momentum.min()
+        high = momentum.max()
         return np.geomspace(low, high, _MOMENTUM_BINS + 1 if high > low else 2)
 
     def response(self, edges: NDArray) -> list[dict[str, Any]]:
@@ -139,7 +145,8 @@ class ShowerSample:
         The errors are standard errors. A bin with under two showers has neither figure.
         """
         momentum = np.concatenate(self._momentum)
-        ratio, rows = (self.cells or self.voxels).energy / momentum, []
+        ratio = (self.cells or self.voxels).energy / momentum
+        rows = []
         for low, high in pairwise(edges):
             own = ratio[
                 (momentum >= low) & ((momentum < high) | (high == edges[-1]) & (momentum <= high))
@@ -152,7 +159,8 @@ class ShowerSample:
             row |= dict.fromkeys(("mean", "mean_error", "resolution", "resolution_error"))
             if len(own) > 1 and (spread := own.std()) > 0:
                 miss = (own - own.mean()) / spread
-                resolution, root = spread / own.mean(), len(own) ** 0.5
+                resolution = spread / own.mean()
+                root = len(own) ** 0.5
                 influence = (miss**2 - 1) / 2 - resolution * miss  # the delta method
                 row |= {"mean": own.mean(), "mean_error": spread / root, "resolution": resolution}
                 row["resolution_error"] = resolution * influence.std() / root
@@ -163,7 +171,8 @@ class ShowerSample:
 
     def compare_halves(self, most: int) -> dict[str, Any]:
         """The classifiers on up to `most` even and odd showers: the best that a model can do."""
-        images, strong = np.concatenate(self._images)[: 2 * most], None
+        images = np.concatenate(self._images)[: 2 * most]
+        strong = None
         if self.cells is not None and self.has_particles:
             features = np.concatenate(self._features)[: 2 * most]
             strong = strong_auc(features[::2], features[1::2])

@@ -48,7 +48,8 @@ def _cross_validate(classifier: Any, real: NDArray, other: NDArray) -> Auc | Non
     showers = min(len(real), len(other))
     if showers < _MIN_SHOWERS:
         return None
-    rows, label = np.concatenate([real[:showers], other[:showers]]), np.repeat([0, 1], showers)
+    rows = np.concatenate([real[:showers], other[:showers]])
+    label = np.repeat([0, 1], showers)
     folds = PredefinedSplit(_folds(rows[:showers], rows[showers:]))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

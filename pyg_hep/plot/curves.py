@@ -26,7 +26,8 @@ def plot_score_curves(curves: Mapping[str, Sequence[Any]], quantity: str) -> Fig
         edges[0] = edges[1] / 2
     centres = np.sqrt(edges[:-1] * edges[1:])
     scores = {name: own for name, own in curves.items() if name not in ("edges", "prongs")}
-    rows, columns = -(-len(scores) // _COLUMNS), min(len(scores), _COLUMNS)
+    rows = -(-len(scores) // _COLUMNS)
+    columns = min(len(scores), _COLUMNS)
     figure = Figure(figsize=(4.2 * columns, 3.3 * rows), layout="constrained")
     for number, (name, values) in enumerate(scores.items(), start=1):
         ax = figure.add_subplot(rows, columns, number)

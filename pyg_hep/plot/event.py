@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 __all__ = ["plot_event"]
 
 _SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
-_UNLABELLED, _NO_PRONG = "black", "#c8c8c8"
+_UNLABELLED = "black"
+_NO_PRONG = "#c8c8c8"
 _MARKS: dict[str, Any] = {"True": {"marker": "o"}, "Predicted": {"marker": "+"}}
 
 
@@ -83,7 +84,10 @@ class _Display:
         shown: NDArray,
         vertices: dict[str, NDArray],
     ) -> None:
-        self.pos, self.view, self.names, self.vertices = pos, view, names, vertices
+        self.pos = pos
+        self.view = view
+        self.names = names
+        self.vertices = vertices
         marks = np.array(list(vertices.values())).reshape(-1, len(names), 2)
         self.along = _limits(np.r_[pos[shown, 0], marks[..., 0].ravel()])
         self.across = [
@@ -165,7 +169,8 @@ def _summaries(event: "HeteroData") -> list[str]:
         )
     if "event_class_probability" in event:
         probability, best = event.event_class_probability[0].max(dim=0)
-        name, energy = EVENT_CLASSES[int(best)], float(event.predicted_energy)
+        name = EVENT_CLASSES[int(best)]
+        energy = float(event.predicted_energy)
         parts.append(f"Predicted (+): {name} ({float(probability):.0%}), {energy:.2f} GeV")
     return ["      ".join(parts)] if parts else []
 
@@ -194,7 +199,8 @@ def _prong_rows(hits: dict[str, NDArray]) -> dict[str, NDArray]:
 
 
 def _largest_first(prong: NDArray) -> NDArray:
-    member, numbered = prong != NONE, np.full(len(prong), NONE)
+    member = prong != NONE
+    numbered = np.full(len(prong), NONE)
     _, inverse, sizes = np.unique(prong[member], return_inverse=True, return_counts=True)
     numbered[member] = np.argsort(np.argsort(-sizes, kind="stable"))[inverse]
     return numbered

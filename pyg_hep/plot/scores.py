@@ -14,7 +14,8 @@ _LEAST_HITS = 20
 
 def plot_confusion(scores: SegmentationScores) -> Figure:
     """The share of each true class's hits that went to each predicted class."""
-    counts, names = scores.classes.confusion, [literal(name) for name in scores.class_names]
+    counts = scores.classes.confusion
+    names = [literal(name) for name in scores.class_names]
     totals = counts.sum(axis=1, keepdims=True)
     percent = np.where(totals > 0, 100 * counts / np.maximum(totals, 1), np.nan)
     figure = Figure(figsize=(7, 5.6), layout="constrained")
@@ -33,11 +34,14 @@ def plot_confusion(scores: SegmentationScores) -> Figure:
 def plot_calibration(scores: SegmentationScores) -> Figure:
     """How often hits are of a class, against the probability that they were given."""
     figure = Figure(figsize=(6.4, 5.8), layout="constrained")
-    ax, errors = figure.subplots(), scores.classes.calibration_errors()
+    ax = figure.subplots()
+    errors = scores.classes.calibration_errors()
     ax.plot([0, 1], [0, 1], color="black", linestyle="--", linewidth=0.8)
-    lines, names = [], [*map(literal, scores.class_names), "the most probable"]
+    lines = []
+    names = [*map(literal, scores.class_names), "the most probable"]
     for number, (hits, expected, found) in enumerate(scores.classes.calibration):
-        shown, is_best = hits >= _LEAST_HITS, number == len(names) - 1
+        shown = hits >= _LEAST_HITS
+        is_best = number == len(names) - 1
         color = "black" if is_best else class_color(number)
         points = (n[shown] / hits[shown] for n in (expected, found))
         lines += ax.plot(*points, marker="o", markersize=4, color=color, linewidth=1 + is_best)
@@ -50,7 +54,8 @@ def plot_calibration(scores: SegmentationScores) -> Figure:
 
 def plot_efficiency_purity(scores: SegmentationScores) -> Figure:
     """HPST's Figure 3: how efficiency (top) and purity (bottom) spread over the true prongs."""
-    histograms, means = scores.prongs.histograms, scores.prongs.means()
+    histograms = scores.prongs.histograms
+    means = scores.prongs.means()
     shown = [
         number
         for number, name in enumerate(scores.class_names)

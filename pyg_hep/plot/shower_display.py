@@ -32,7 +32,8 @@ def plot_showers(showers: Mapping[str, tuple[Calorimeter | FreeCells, NDArray, N
     labels = [f"{axis} [mm]" for axis in "xyz"]
     labels[2] = "Layer" if isinstance(grids[0], Cylinder) else labels[2]
     for row, at, (title, (grid, _, energy)) in zip(rows, pos, showers.items(), strict=True):
-        axes, edges = row.subplots(1, 3, width_ratios=(1.3, 1.3, 1)), _all_edges(grid, hit)
+        axes = row.subplots(1, 3, width_ratios=(1.3, 1.3, 1))
+        edges = _all_edges(grid, hit)
         for ax, (a, b) in zip(axes, ((2, 0), (2, 1), (0, 1)), strict=True):
             image = np.histogram2d(at[:, a], at[:, b], (edges[a], edges[b]), weights=1000 * energy)[
                 0

@@ -22,7 +22,8 @@ _BINS = 24
 
 def plot_layer_maps(truth: ShowerSample, generated: Mapping[str, ShowerSample]) -> Figure:
     """Figure 1: the mean energy of each voxel in an early, a middle and a late layer."""
-    samples, grid = [(_REFERENCE, truth), *generated.items()], truth.voxels.grid
+    samples = [(_REFERENCE, truth), *generated.items()]
+    grid = truth.voxels.grid
     layers = sorted({grid.shape[2] * share // 11 for share in (1, 4, 9)})
     figure = Figure(
         figsize=(2.7 * len(samples) + 1.5, 2.6 * len(layers) + 0.6), layout="compressed"
@@ -55,7 +56,8 @@ def plot_distributions(truth: Distributions, generated: Mapping[str, Distributio
 
     floor = truth.grid.threshold
     energies = [np.maximum(sample.energy, floor) for sample in samples]
-    low, high = np.quantile(energies[0], 0.002), max(map(np.max, energies))
+    low = np.quantile(energies[0], 0.002)
+    high = max(map(np.max, energies))
     edges = np.geomspace(low / 1.1, max(high, low) * 1.1, _BINS + 1)
     draw(0, edges, [_shares(energy, edges) for energy in energies], "energy_gev", " GeV")
     axes[1, 0].set(xlabel="Total energy [GeV]", xscale="log")
@@ -80,7 +82,8 @@ def plot_distributions(truth: Distributions, generated: Mapping[str, Distributio
 
 def plot_response(truth: ShowerSample, generated: Mapping[str, ShowerSample]) -> Figure:
     """Response and resolution against momentum, each over its ratio to Geant4."""
-    figure, edges = Figure(figsize=(11, 5), layout="constrained"), truth.momentum_edges()
+    figure = Figure(figsize=(11, 5), layout="constrained")
+    edges = truth.momentum_edges()
     axes = figure.subplots(2, 2, sharex=True, height_ratios=(2, 1))
     momentum = (edges[1:] * edges[:-1]) ** 0.5
     tables = [sample.response(edges) for sample in (truth, *generated.values())]
@@ -92,7 +95,8 @@ def plot_response(truth: ShowerSample, generated: Mapping[str, ShowerSample]) ->
         columns = [
             np.array([[row[key], row[f"{key}_error"]] for row in t], float).T for t in tables
         ]
-        (reference, _), bars = columns[0], []
+        (reference, _) = columns[0]
+        bars = []
         for number, (values, errors) in enumerate(columns):
             style: dict[str, Any] = {
                 "color": class_color(number) if number else "black",

@@ -40,7 +40,8 @@ __all__ = [
     "save_with_training",
 ]
 
-MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
+MODEL_FILE = "model.safetensors"
+CHECKPOINT_FILE = "checkpoint.safetensors"
 _TRAINING = "training_state"
 FORMAT_VERSION = 4
 
@@ -124,7 +125,8 @@ def model_digest(model: Model) -> str:
 
 def model_path(model: PathLike) -> Path:
     """The file behind a bundled name, a training folder or a path."""
-    bundled, path = bundled_models(), Path(model).expanduser()
+    bundled = bundled_models()
+    path = Path(model).expanduser()
     if isinstance(model, str) and model in bundled:
         if path.exists():
             raise InputError(
@@ -159,7 +161,8 @@ def load_with_training(path: Path) -> tuple[Model, dict[str, Tensor], str]:
     try:
         with safe_open(path, "pt") as file:
             metadata = dict(file.metadata() or {})
-            state, description = metadata.pop(_TRAINING, ""), _describe(metadata, path)
+            state = metadata.pop(_TRAINING, "")
+            description = _describe(metadata, path)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError, json.JSONDecodeError) as error:
         raise InputError(f"{path}: not a model file, or a damaged one ({error})") from None

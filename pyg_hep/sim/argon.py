@@ -64,7 +64,8 @@ class ArgonSetup(Beam):
 
     def _event(self, transport: "ArgonTransport", random: Generator) -> Tables | None:
         energy = self.draw_energy(random)
-        state, vertex = interaction(random, energy), random.uniform(*_VERTEX_BOX)
+        state = interaction(random, energy)
+        vertex = random.uniform(*_VERTEX_BOX)
         steps, particles = transport([(code, vertex, p) for code, p in state], random)
         if not len(steps.energy):
             return None
@@ -99,7 +100,8 @@ def _cosmic_ray(random: Generator, near: NDArray) -> tuple[int, NDArray, NDArray
 def _read_out(random: Generator, steps: Steps) -> tuple[NDArray, NDArray]:
     """Sorted rows of (plane, wire, tick, integral, rms), and of (hit, particle, energy)."""
     arrivals = wire_readout.drift(steps)
-    hits, deposits = np.zeros((0, 5)), np.zeros((0, 3))
+    hits = np.zeros((0, 5))
+    deposits = np.zeros((0, 3))
     for plane in range(PLANES):
         found, left = wire_readout.find_hits(random, plane, arrivals)
         left[:, 0] += len(hits)
@@ -117,7 +119,8 @@ def _rounded(values: Any, steps_per_unit: int) -> NDArray:
 
 
 def _event_table(state: list[Particle], energy: float, vertex: NDArray) -> dict[str, NDArray]:
-    charged_current, lepton = EVENT_CLASSES[event_class(state)] != "nc", state[0][0]
+    charged_current = EVENT_CLASSES[event_class(state)] != "nc"
+    lepton = state[0][0]
     wires, tick = wire_readout.wires_and_ticks(vertex)
     return {
         "is_cc": np.array([charged_current], np.int32),

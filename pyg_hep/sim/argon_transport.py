@@ -9,7 +9,7 @@ import geant4_pybind as g4
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_hep.sim.transport import Primary, fire, seed_geant4
+from pyg_hep.sim.transport import Gun, Primary, seed_geant4
 from pyg_hep.sim.volumes import box, place
 from pyg_hep.sim.wire_readout import SIZE, Steps, TrueParticle
 
@@ -29,10 +29,13 @@ class _Ancestry(g4.G4UserTrackingAction):
         super().__init__()
         self.particles: dict[int, TrueParticle] = {}
         self.owners: dict[int, tuple[int, bool]] = {}  # and whether children have the same owner
-        self.owner, self.time, self.charged = 0, 0.0, False
+        self.owner = 0
+        self.time = 0.0
+        self.charged = False
 
     def PreUserTrackingAction(self, track: Any) -> None:
-        number, definition = track.GetTrackID(), track.GetDefinition()
+        number = track.GetTrackID()
+        definition = track.GetDefinition()
         parent, inherits = self.owners.get(track.GetParentID(), (0, False))
         if not inherits:
             process = str(track.GetCreatorProcess().GetProcessName()) if parent else "primary"
@@ -40,7 +43,8 @@ class _Ancestry(g4.G4UserTrackingAction):
         if inherits:
             self.owners[number] = parent, True
         else:
-            code, momentum = definition.GetPDGEncoding(), track.GetMomentum().mag()
+            code = definition.GetPDGEncoding()
+            momentum = track.GetMomentum().mag()
             self.owners[number] = number, abs(code) in _ELECTROMAGNETIC
             self.particles[number] = TrueParticle(number, parent, code, momentum, process, "")
         self.owner = self.owners[number][0]
@@ -63,7 +67,8 @@ class _StepRecorder(g4.G4VSensitiveDetector):
     def ProcessHits(self, step: Any, _history: Any) -> bool:
         track = self.ancestry
         if track.charged:
-            a, b = step.GetPreStepPoint().GetPosition(), step.GetPostStepPoint().GetPosition()
+            a = step.GetPreStepPoint().GetPosition()
+            b = step.GetPostStepPoint().GetPosition()
             energy = step.GetTotalEnergyDeposit()
             self.rows.append((a.x, a.y, a.z, b.x, b.y, b.z, energy, track.owner, track.time))
         return track.charged
@@ -85,26 +90,16 @@ class _Chamber(g4.G4VUserDetectorConstruction):
         self.SetSensitiveDetector(self.argon, self.recorder)
 
 
-class _Gun(g4.G4VUserPrimaryGeneratorAction):
-    def __init__(self) -> None:
-        super().__init__()
-        self.gun = g4.G4ParticleGun(1)
-        self.primaries: list[Primary] = []
-
-    def GeneratePrimaries(self, event: Any) -> None:
-        for primary in self.primaries:
-            fire(self.gun, primary, event)
-
-
 class ArgonTransport:
-    """FTFP_BERT transport. Geant4 allows one a process."""
+    """FTFP_BERT transport. Geant4 allows one per process."""
 
     def __init__(self) -> None:
         self.manager = g4.G4RunManagerFactory.CreateRunManager(g4.G4RunManagerType.Serial)
         physics = g4.FTFP_BERT()
         physics.RegisterPhysics(g4.G4StepLimiterPhysics())
         self.manager.SetUserInitialization(physics)  # Geant4 wants this before any action exists
-        self.ancestry, self.gun = _Ancestry(), _Gun()
+        self.ancestry = _Ancestry()
+        self.gun = Gun()
         self.recorder = _StepRecorder(self.ancestry)
         self.manager.SetUserInitialization(_Chamber(self.recorder))
         self.manager.SetUserAction(self.gun)
@@ -117,8 +112,10 @@ class ArgonTransport:
     ) -> tuple[Steps, dict[int, TrueParticle]]:
         """The steps of all charged particles of one event, and its particles by number."""
         seed_geant4(random)
-        self.gun.primaries, self.recorder.rows = primaries, []
-        self.ancestry.owners, self.ancestry.particles = {}, {}
+        self.gun.events = [primaries]
+        self.recorder.rows = []
+        self.ancestry.owners = {}
+        self.ancestry.particles = {}
         self.manager.BeamOn(1)
         rows: NDArray = np.array(self.recorder.rows).reshape(-1, 9)
         steps = Steps(rows[:, :3], rows[:, 3:6], rows[:, 6], rows[:, 7].astype(int), rows[:, 8])

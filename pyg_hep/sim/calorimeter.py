@@ -31,7 +31,9 @@ PARTICLES = {
     "kaon-": -321,
     "kaon0L": 130,
 }
-_FRONT, _SCINTILLATOR, _AIR_GAP = 3800.0, 3.0, 0.4
+_FRONT = 3800.0
+_SCINTILLATOR = 3.0
+_AIR_GAP = 0.4
 _Momentum = Annotated[float, Field(gt=0, le=10_000)]
 _Theta = Annotated[float, Field(ge=0, lt=90)]
 

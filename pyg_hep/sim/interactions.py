@@ -16,8 +16,14 @@ from pyg_hep.settings import Settings
 
 __all__ = ["Beam", "Particle", "cosmic_direction", "event_class", "interaction"]
 
-_ELECTRON, _NEUTRINO, _MUON, _PHOTON = 11, 12, 13, 22
-_NEUTRAL_PION, _PION, _NEUTRON, _PROTON = 111, 211, 2112, 2212
+_ELECTRON = 11
+_NEUTRINO = 12
+_MUON = 13
+_PHOTON = 22
+_NEUTRAL_PION = 111
+_PION = 211
+_NEUTRON = 2112
+_PROTON = 2212
 _MASS = {_ELECTRON: 0.511, _MUON: 105.66, _NEUTRINO: 0.0, _NEUTRAL_PION: 134.98, _PION: 139.57}
 _NUCLEON = 939.0
 
@@ -49,7 +55,8 @@ class Beam(Settings):
 
 def cosmic_direction(random: Generator) -> NDArray:
     """A unit vector that points down, along -y, with cosmic muons' spread of angles."""
-    cos, phi = random.random() ** (1 / 3), random.uniform(0, 2 * np.pi)
+    cos = random.random() ** (1 / 3)
+    phi = random.uniform(0, 2 * np.pi)
     sin = np.sqrt(1 - cos**2)
     return np.array([sin * np.cos(phi), -cos, sin * np.sin(phi)])
 
@@ -82,7 +89,8 @@ def _scatter(random: Generator, energy: float, lepton_mass: float) -> tuple[floa
     while True:
         kind = random.random() * (1 + energy / 3000)
         if kind < 0.4:
-            w, q2 = _NUCLEON, random.exponential(4.5e5)
+            w = _NUCLEON
+            q2 = random.exponential(4.5e5)
         elif kind < 0.95:
             w = max(1090.0, 1232 + 58 * np.tan(random.uniform(-1.1, 1.4)))
             q2 = random.exponential(5e5)
@@ -95,7 +103,8 @@ def _scatter(random: Generator, energy: float, lepton_mass: float) -> tuple[floa
             size = np.sqrt(outgoing**2 - lepton_mass**2)
             cos = (2 * energy * outgoing - q2 - lepton_mass**2) / (2 * energy * size)
             if abs(cos) < 1:
-                phi, sin = random.uniform(0, 2 * np.pi), np.sqrt(1 - cos**2)
+                phi = random.uniform(0, 2 * np.pi)
+                sin = np.sqrt(1 - cos**2)
                 return w, size * np.array([sin * np.cos(phi), sin * np.sin(phi), cos])
 
 

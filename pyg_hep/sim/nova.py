@@ -16,13 +16,18 @@ if TYPE_CHECKING:
 
 __all__ = ["NovaSetup"]
 
-_PLANES, _CELLS = 280, 320
-_PLANE_DEPTH, _CELL_WIDTH = 66.4, 39.7
-_MAP_PLANES, _MAP_CELLS = 100, 80
-_FULL_SCALE_MEV, _NOISE_HITS = 278.0, 4.0
+_PLANES = 280
+_CELLS = 320
+_PLANE_DEPTH = 66.4
+_CELL_WIDTH = 39.7
+_MAP_PLANES = 100
+_MAP_CELLS = 80
+_FULL_SCALE_MEV = 278.0
+_NOISE_HITS = 4.0
 _VERTEX_BOX = [-500, -500, -7200], [500, 500, -6800]
 _CODE_OF_PARTICLE = {11: 1, 13: 2, 2212: 3, 211: 5, 22: 7}  # what neutrons leave is background, 0
-_MUON, _MOST_SIDEWAYS = 13, 25
+_MUON = 13
+_MOST_SIDEWAYS = 25
 # Cosmic rays are slow to simulate, so each serves this many times, at other places.
 _USES_OF_A_RAY = 4
 
@@ -84,7 +89,8 @@ class NovaSetup(Beam):
     ) -> list[_Interaction]:
         found: list[_Interaction] = []
         while len(found) < count:
-            energies, states = [], []
+            energies = []
+            states = []
             for _ in range(count - len(found)):
                 energies.append(self.draw_energy(random))
                 states.append(interaction(random, energies[-1]))
@@ -102,7 +108,8 @@ class NovaSetup(Beam):
     def _busy_events(
         self, transport: "Transport", random: np.random.Generator, count: int
     ) -> list[_Interaction]:
-        sizes, crossings = 1 + random.poisson(self.pile_up, count), self.cosmic_rays
+        sizes = 1 + random.poisson(self.pile_up, count)
+        crossings = self.cosmic_rays
         interactions = iter(self._interactions(transport, random, int(sizes.sum())))
         rays = _cosmic_rays(transport, random, int(np.ceil(crossings * count / _USES_OF_A_RAY)))
         events: list[_Interaction] = []
@@ -174,7 +181,8 @@ def _light(random: np.random.Generator, particles: list[int], deposits: list[NDA
     plane, cell = np.divmod(cells, _CELLS)
     gain = random.uniform(2.2, 4.5, 2)[plane % 2]  # photoelectrons per MeV, by distance to readout
     counts = random.poisson(shares.sum(axis=1) * gain)
-    owner, value = shares.argmax(axis=1), np.ceil(counts / gain / _FULL_SCALE_MEV * 255)
+    owner = shares.argmax(axis=1)
+    value = np.ceil(counts / gain / _FULL_SCALE_MEV * 255)
     label = np.array([_CODE_OF_PARTICLE.get(abs(code), 0) for code in particles])[owner]
     rows = np.column_stack([plane % 2, plane // 2, cell, value, label, owner]).astype(int)
     return rows[counts + random.normal(0, 2, len(counts)) > 13]
@@ -191,6 +199,8 @@ def _map_corner(rows: NDArray) -> NDArray:
 
 def _noise(random: np.random.Generator, planes: int) -> NDArray:
     count = random.poisson(_NOISE_HITS)
-    view, plane = random.integers(0, 2, count), random.integers(0, planes, count)
-    cell, value = random.normal(_MAP_CELLS / 2, 14, count).round(), random.integers(3, 9, count)
+    view = random.integers(0, 2, count)
+    plane = random.integers(0, planes, count)
+    cell = random.normal(_MAP_CELLS / 2, 14, count).round()
+    value = random.integers(3, 9, count)
     return np.column_stack([view, plane, cell, value, np.zeros((count, 2))]).astype(int)

@@ -27,7 +27,8 @@ def placed(random: Generator, activity: Activity, sideways: int) -> Activity:
     view, plane, cell = np.unravel_index(activity.rows[:, 0], NOVA_SHAPE)
     along = random.integers(max(NOVA_SHAPE.rows - int(np.ptp(plane)), _LEAST_STARTS)) - plane.min()
     across = random.integers(-sideways, sideways + 1, 2)
-    plane, cell = plane + along, cell + across[view]
+    plane = plane + along
+    cell = cell + across[view]
     inside = (plane < NOVA_SHAPE.rows) & (cell >= 0) & (cell < NOVA_SHAPE.columns)
     rows = activity.rows[inside]
     rows[:, 0] = np.ravel_multi_index((view[inside], plane[inside], cell[inside]), NOVA_SHAPE)
@@ -41,7 +42,8 @@ def overlay(random: Generator, parts: list[Activity]) -> NDArray:
     order = np.lexsort((-rows[:, 1], rows[:, 0]))
     _, first, pixel = np.unique(rows[order, 0], return_index=True, return_inverse=True)
     value = np.bincount(pixel, rows[order, 1])
-    rows, origin = rows[order[first]], origin[order[first]]
+    rows = rows[order[first]]
+    origin = origin[order[first]]
     rows[:, 1] = value.clip(1, 255)
     has_prong = rows[:, 3] > 0
     prongs, number = np.unique((origin << 32 | rows[:, 3])[has_prong], return_inverse=True)

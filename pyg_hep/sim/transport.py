@@ -11,7 +11,7 @@ import geant4_pybind as g4
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Primary", "Transport", "fire", "seed_geant4"]
+__all__ = ["Gun", "Primary", "Transport", "seed_geant4"]
 
 Primary = tuple[int, NDArray, NDArray]
 """A PDG code, a position and a momentum."""
@@ -20,16 +20,25 @@ Builder = Callable[[], tuple[Any, Any]]
 """Builds the volumes. Returns the world, and the logical volume that is read out."""
 
 
-def fire(gun: Any, primary: Primary, event: Any) -> None:
-    """Add a particle to a Geant4 event."""
-    code, position, momentum = primary
-    particle = g4.G4ParticleTable.GetParticleTable().FindParticle(code)
-    mass, size = particle.GetPDGMass(), float(np.linalg.norm(momentum))
-    gun.SetParticleDefinition(particle)
-    gun.SetParticleEnergy(float(np.hypot(size, mass) - mass))
-    gun.SetParticleMomentumDirection(g4.G4ThreeVector(*(momentum / size)))
-    gun.SetParticlePosition(g4.G4ThreeVector(*position))
-    gun.GeneratePrimaryVertex(event)
+class Gun(g4.G4VUserPrimaryGeneratorAction):
+    """Fires the particles that `events` lists for each event of a Geant4 run."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gun = g4.G4ParticleGun(1)
+        self.events: list[list[Primary]] = []
+
+    def GeneratePrimaries(self, event: Any) -> None:
+        """Geant4 calls this at the start of each event."""
+        for code, position, momentum in self.events[event.GetEventID()]:
+            particle = g4.G4ParticleTable.GetParticleTable().FindParticle(code)
+            mass = particle.GetPDGMass()
+            size = float(np.linalg.norm(momentum))
+            self.gun.SetParticleDefinition(particle)
+            self.gun.SetParticleEnergy(float(np.hypot(size, mass) - mass))
+            self.gun.SetParticleMomentumDirection(g4.G4ThreeVector(*(momentum / size)))
+            self.gun.SetParticlePosition(g4.G4ThreeVector(*position))
+            self.gun.GeneratePrimaryVertex(event)
 
 
 def seed_geant4(random: np.random.Generator) -> None:
@@ -41,28 +50,20 @@ def seed_geant4(random: np.random.Generator) -> None:
 class _Detector(g4.G4VUserDetectorConstruction):
     def __init__(self, build: Builder, shape: tuple[int, ...], depths: tuple[int, ...]) -> None:
         super().__init__()
-        self.build, self.shape, self.depths = build, shape, depths
+        self.build = build
+        self.shape = shape
+        self.depths = depths
 
     def Construct(self) -> Any:
         world, self.readout = self.build()
         return world
 
     def ConstructSDandField(self) -> None:
-        # A built-in scorer sums the deposits in C++, with no Python call a step.
+        # A built-in scorer sums the deposits in C++, with no Python call per step.
         detector = g4.G4MultiFunctionalDetector("cells")
         detector.RegisterPrimitive(g4.G4PSEnergyDeposit3D("energy", *self.shape, *self.depths))
         g4.G4SDManager.GetSDMpointer().AddNewDetector(detector)
         self.SetSensitiveDetector(self.readout, detector)
-
-
-class _Gun(g4.G4VUserPrimaryGeneratorAction):
-    def __init__(self) -> None:
-        super().__init__()
-        self.gun = g4.G4ParticleGun(1)
-        self.queue: list[Primary] = []
-
-    def GeneratePrimaries(self, event: Any) -> None:
-        fire(self.gun, self.queue[event.GetEventID()], event)
 
 
 class _Collector(g4.G4UserEventAction):
@@ -76,7 +77,7 @@ class _Collector(g4.G4UserEventAction):
 
 
 class Transport:
-    """FTFP_BERT transport. Geant4 allows one a process.
+    """FTFP_BERT transport. Geant4 allows one per process.
 
     Args:
         build: Makes the geometry.
@@ -88,7 +89,8 @@ class Transport:
         self.manager = g4.G4RunManagerFactory.CreateRunManager(g4.G4RunManagerType.Serial)
         self.manager.SetUserInitialization(_Detector(build, shape, depths))
         self.manager.SetUserInitialization(g4.FTFP_BERT())
-        self.gun, self.collector = _Gun(), _Collector()
+        self.gun = Gun()
+        self.collector = _Collector()
         self.manager.SetUserAction(self.gun)
         self.manager.SetUserAction(self.collector)
         self.manager.Initialize()
@@ -100,6 +102,7 @@ class Transport:
     def __call__(self, particles: list[Primary], random: np.random.Generator) -> list[NDArray]:
         """For each particle, rows of (flat cell index, energy)."""
         seed_geant4(random)
-        self.gun.queue, self.collector.deposits = particles, []
+        self.gun.events = [[particle] for particle in particles]
+        self.collector.deposits = []
         self.manager.BeamOn(len(particles))
         return self.collector.deposits

@@ -39,9 +39,14 @@ def place(child: Any, mother: Any, x: float = 0, y: float = 0, z: float = 0) -> 
 
 
 def _build_calorimeter(grid: Grid, scintillator: float, air: float) -> tuple[Any, Any]:
-    (nx, ny, nz), (dx, dy, dz) = grid.shape, grid.pitch
-    width, height, depth, iron = nx * dx, ny * dy, nz * dz, dz - scintillator - air
-    x, y = grid.origin[0] + (width - dx) / 2, grid.origin[1] + (height - dy) / 2
+    (nx, ny, nz) = grid.shape
+    (dx, dy, dz) = grid.pitch
+    width = nx * dx
+    height = ny * dy
+    depth = nz * dz
+    iron = dz - scintillator - air
+    x = grid.origin[0] + (width - dx) / 2
+    y = grid.origin[1] + (height - dy) / 2
     front = grid.origin[2] - iron - scintillator / 2
     reach = width + 2 * abs(x) + 10, height + 2 * abs(y) + 10, 2 * (abs(front) + depth) + 10
     world = box("world", "G4_Galactic", *reach)
@@ -60,7 +65,8 @@ def _build_calorimeter(grid: Grid, scintillator: float, air: float) -> tuple[Any
 
 
 def _build_nova(planes: int, cells: int, depth: float, width: float) -> tuple[Any, Any]:
-    density, side = 0.862 * g4.g / g4.cm3, cells * width
+    density = 0.862 * g4.g / g4.cm3
+    side = cells * width
     oil = g4.G4NistManager.Instance().BuildMaterialWithNewDensity("oil", "G4_PARAFFIN", density)
     world = box("world", "G4_Galactic", side + 10, side + 10, planes * depth + 10)
     plane = box("plane", "G4_POLYVINYL_CHLORIDE", side, side, depth)

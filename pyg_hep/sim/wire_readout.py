@@ -26,14 +26,21 @@ SIZE = np.array([2560.0, 2330.0, 4000.0])
 """Along the drift, upwards and along the beam. The centre is the origin."""
 
 _COLLECTION = 2
-_PITCH, _TICK_MM, _TICK_NS = 3.0, 0.549, 500.0
-_FIRST_TICK, _TICKS = 800.0, 6400
+_PITCH = 3.0
+_TICK_MM = 0.549
+_TICK_NS = 500.0
+_FIRST_TICK = 800.0
+_TICKS = 6400
 _ACROSS_WIRES = np.array([[-0.866, 0.5], [0.866, 0.5], [0.0, 1.0]])  # in y and z, for each plane
-_FIRST_WIRE, _WIRES = np.array([338, 332, 0]), 1400
-_ADC_PER_MEV, _POINT_SPACING = 175.0, 0.15
+_FIRST_WIRE = np.array([338, 332, 0])
+_WIRES = 1400
+_ADC_PER_MEV = 175.0
+_POINT_SPACING = 0.15
 _PULSE_GAP, _PULSE_WIDTH, _LONGEST_HIT = 9.0, (3.0, 4.0), (18.0, 55.0)  # in ticks
-_NOISE_HITS, _NOISE_STREAKS = 20, 0.6
-_DEAD_SHARE, _DEAD_BLOCK = 0.05, 16
+_NOISE_HITS = 20
+_NOISE_STREAKS = 0.6
+_DEAD_SHARE = 0.05
+_DEAD_BLOCK = 16
 
 
 class TrueParticle(NamedTuple):
@@ -101,7 +108,8 @@ def find_hits(random: Generator, plane: int, arrivals: Arrivals) -> tuple[NDArra
     tick, charge, energy, particle = (column[order] for column in arrivals[1:])
     begins_hit, pulse_length = _cut_pulses(wire, tick, random.uniform(*_LONGEST_HIT))
     hit = begins_hit.cumsum() - 1
-    wire, count = wire[begins_hit], len(pulse_length)
+    wire = wire[begins_hit]
+    count = len(pulse_length)
 
     integral = np.bincount(hit, charge) + 1e-9
     peak = np.bincount(hit, charge * tick) / integral

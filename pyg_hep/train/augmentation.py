@@ -13,14 +13,22 @@ from pyg_hep.schema import NONE
 
 __all__ = ["LabelledHits", "pile_up", "scatter_prongs", "vary_readout"]
 
-_EVENT_GAIN, _VIEW_GAIN, _HIT_GAIN, _FEATURE_GAIN = 0.1, 0.05, 0.12, 0.1
-_MOST_DEAD, _DEAD_BLOCKS = 0.06, (1, 2, 8)
-_MOST_THRESHOLD, _MOST_SPLIT = 0.35, 0.5
+_EVENT_GAIN = 0.1
+_VIEW_GAIN = 0.05
+_HIT_GAIN = 0.12
+_FEATURE_GAIN = 0.1
+_MOST_DEAD = 0.06
+_DEAD_BLOCKS = (1, 2, 8)
+_MOST_THRESHOLD = 0.35
+_MOST_SPLIT = 0.5
 _MOST_PILED_EVENTS = 3
 # Of scattered prongs: how many share an event, the side of the room for each, and their length if
 # they are cut. The last two are in pixels.
-_PRONGS_TOGETHER, _ROOM, _CUT_LENGTH = (1, 80), (8, 40), (8, 40)
-_GAP, _LEAST_ELONGATION = (3, 24), 0.97
+_PRONGS_TOGETHER = (1, 80)
+_ROOM = (8, 40)
+_CUT_LENGTH = (8, 40)
+_GAP = (3, 24)
+_LEAST_ELONGATION = 0.97
 
 
 class LabelledHits(NamedTuple):
@@ -47,7 +55,9 @@ def vary_readout(sample: LabelledHits, value_scale: float, fitted_hits: bool) ->
     If its hits were fitted to pulses, and are not pixels, some large ones are also cut in two.
     """
     hits = sample.hits
-    event, group, device = hits.event, hits.group, hits.pos.device
+    event = hits.event
+    group = hits.group
+    device = hits.pos.device
 
     def uniform(index: Tensor) -> Tensor:
         return torch.rand(hits.num_groups).to(device)[index]
@@ -70,7 +80,8 @@ def vary_readout(sample: LabelledHits, value_scale: float, fitted_hits: bool) ->
     index = torch.repeat_interleave(kept * (1 + (split & fitted_hits)))
     sample = sample._replace(inputs=inputs).rows(index)
     first = (index[:-1] == index[1:]).nonzero().squeeze(1)
-    share, gap = 0.2 + 0.6 * torch.rand(len(first)), 1 + 2 * torch.rand(len(first))
+    share = 0.2 + 0.6 * torch.rand(len(first))
+    gap = 1 + 2 * torch.rand(len(first))
     for rows, own, shift in (first, share, share - 1), (first + 1, 1 - share, share):
         sample.inputs[rows, 0] *= own.to(device)
         sample.hits.pos[rows, 0] += (shift * gap).to(device)
@@ -100,20 +111,23 @@ def scatter_prongs(sample: LabelledHits) -> LabelledHits:
         return sample
     sample = sample.rows((sample.prong != NONE).nonzero().squeeze(1))
     sample = sample._replace(prong=_prong_numbers(sample))
-    prong, kind = sample.prong, float(torch.rand(()))
+    prong = sample.prong
+    kind = float(torch.rand(()))
     if kind < 0.4:
         sample = _cut(sample, torch.ones_like(prong))
         prong = sample.prong
     elif kind < 0.8:
         sample = _cut(sample, _is_track(sample))
     hits = sample.hits
-    prongs, in_view = int(prong.max()) + 1, prong * len(hits.views) + hits.view
+    prongs = int(prong.max()) + 1
+    in_view = prong * len(hits.views) + hits.view
     along = ops.segment_mean(hits.pos[:, :1], prong, prongs)[prong]
     across = ops.segment_mean(hits.pos[:, 1:], in_view, prongs * len(hits.views))[in_view]
     centred = replace(hits, pos=hits.pos - torch.cat([along, across], dim=1).round())
 
     together = round(_log_uniform(*_PRONGS_TOGETHER))
-    side, aspect = _log_uniform(*_ROOM) * together**0.5, _log_uniform(0.1, 10)
+    side = _log_uniform(*_ROOM) * together**0.5
+    aspect = _log_uniform(0.1, 10)
     spread = hits.pos.new_tensor([side * aspect, side / aspect])
     event = (torch.randperm(prongs) // together).to(prong.device)[prong]
     return _moved(sample._replace(hits=centred), prong, spread, event)
@@ -132,7 +146,8 @@ def _cut(sample: LabelledHits, chosen: Tensor) -> LabelledHits:
 
 def _is_track(sample: LabelledHits) -> Tensor:
     """Whether each hit's prong is a thin line in every view."""
-    hits, prong = sample.hits, sample.prong
+    hits = sample.hits
+    prong = sample.prong
     keys, part = (prong * len(hits.views) + hits.view).unique(return_inverse=True)
     elongation = Clusters.of(hits, sample.inputs[:, 0], part, len(keys)).elongation[part]
     return -ops.segment_max(-elongation, prong, int(prong.max()) + 1)[prong] > _LEAST_ELONGATION
@@ -153,7 +168,8 @@ def _moved(sample: LabelledHits, part: Tensor, spread: Tensor, event: Tensor) ->
 
     Of two hits that land on one spot, the first stays.
     """
-    hits, events = sample.hits, int(event.max()) + 1
+    hits = sample.hits
+    events = int(event.max()) + 1
     shifts = torch.rand(int(part.max()) + 1, 1 + len(hits.views)).to(hits.pos)[part]
     shifts = torch.cat([shifts[:, :1], shifts.gather(1, 1 + hits.view.unsqueeze(1))], dim=1)
     hits = Points(

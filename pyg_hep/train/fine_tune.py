@@ -48,13 +48,15 @@ def copy_weights(source: Model, model: Model) -> None:
 
     The rest, which belongs to new classes, views or cells, stays as it was drawn.
     """
-    old, new = dict(source.named_parameters()), dict(model.named_parameters())
+    old = dict(source.named_parameters())
+    new = dict(model.named_parameters())
     if isinstance(source, Segmenter) and isinstance(model, Segmenter):
         if len(source.views) == len(model.views):  # names hold the views', which may differ
             names = (name for name, _ in model.backbone.named_parameters("backbone"))
             old |= dict(zip(names, source.backbone.parameters(), strict=True))
         for name, fresh in model.head.output.named_parameters("head.output"):
-            rows, known = fresh.clone(), old[name]
+            rows = fresh.clone()
+            known = old[name]
             rows[len(model.classes) :] = known[len(source.classes) :]
             for number, own in enumerate(model.classes):
                 if own in source.classes:

@@ -17,7 +17,8 @@ from pyg_hep.units import ACROSS, ALONG, VALUE, measure_usual, unlike
 
 __all__ = ["measure_scales", "new_segmenter"]
 
-_SAMPLE_EVENTS, _SAMPLE_HITS = 4000, 500_000
+_SAMPLE_EVENTS = 4000
+_SAMPLE_HITS = 500_000
 _SHALLOW_SHARE = 2 / 3
 
 
@@ -29,7 +30,8 @@ def new_segmenter(
     design = _completed(design, dataset, is_new=source is None)
     is_trained = source is not None and source.normalization.are_measured
     if source and is_trained and design.pixel is None and _has_same_steps(dataset, source):
-        old, detector = source.normalization, design.detector or source.config.detector
+        old = source.normalization
+        detector = design.detector or source.config.detector
         design = design.model_copy(update={"pixel": old.pixel, "detector": detector})
         scales = measure_scales(dataset, design)
         scales = scales.model_copy(update={"pos_mean": old.pos_mean, "pos_std": old.pos_std})
@@ -77,7 +79,10 @@ def measure_scales(dataset: EventDataset, design: SegmenterConfig) -> Normalizat
     if features is None:
         features = tuple(name for name in dataset.features if name not in design.head_truth)
     most_prongs = PRONG_FINDERS[design.prongs].most_prongs(design.prong_channels)
-    hits, labelled, value, whole = 0, 0, 0.0, True
+    hits = 0
+    labelled = 0
+    value = 0.0
+    whole = True
     total, square = np.zeros((2, 2 + len(features)))
     unknown: set[Any] = set(EVENT_TRUTH if design.event_head else ())
     for block in map(dataset.as_seen, dataset.blocks()):
@@ -124,7 +129,8 @@ def _require_slots(dataset: EventDataset, block: HitColumns, slots: int) -> None
 def _measure_pixel(dataset: EventDataset) -> NDArray:
     """The usual step between neighbouring hits, in events that are spread over the files."""
     sample = dataset.sample(_SAMPLE_EVENTS, _SAMPLE_HITS)
-    pos, events = torch.from_numpy(sample.hits["pos"]), len(sample.sizes)
+    pos = torch.from_numpy(sample.hits["pos"])
+    events = len(sample.sizes)
     group = torch.from_numpy(sample.hits["view"].astype(np.int64) * events + sample.event)
     source, target = ops.knn_graph(pos, 2, group)
     gaps = (pos[source] - pos[target]).abs().T.numpy()

@@ -75,7 +75,8 @@ def train_model(
     Returns:
         The trained model, on the CPU and ready to predict.
     """
-    start, folder = time.monotonic(), RunFolder(out)
+    start = time.monotonic()
+    folder = RunFolder(out)
     if isinstance(config, Model):
         if init is not None:
             raise InputError("expected a model to train, or init, but not both")
@@ -160,7 +161,8 @@ def _new_model(run: RunConfig, dataset: EventDataset, source: Model | None) -> M
 
 def _split(dataset: EventDataset, settings: TrainingConfig) -> tuple[NDArray, NDArray]:
     """Training and validation events, each in rising order."""
-    events, least = len(dataset), settings.world_size + 1
+    events = len(dataset)
+    least = settings.world_size + 1
     if events < least:
         raise InputError(
             f"{dataset.name}: training needs at least {least} events, but has {events}"

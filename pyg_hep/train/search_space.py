@@ -23,7 +23,10 @@ def checked_space(config: RunConfig, plan: SweepConfig) -> Space:
             section = f"{config.model_section}.{model.design_name}"
             for key, values in model.design_class.search_space.items():
                 space[f"{section}.{key}"] = list(values)
-        for name in "learning_rate", *["muon_rate"] * (config.training.optimizer == "muon"):
+        rates = ["learning_rate"]
+        if config.training.optimizer == "muon":
+            rates.append("muon_rate")
+        for name in rates:
             rate = getattr(config.training, name)
             space[f"training.{name}"] = Range(low=rate / _RATE_FACTOR, high=rate * _RATE_FACTOR)
     for key, options in space.items():

@@ -88,7 +88,8 @@ class SegmentationTask(Task):
         return mean
 
     def _side_tasks(self, outputs: HitOutputs, prong: Tensor) -> Tensor | float:
-        design, truth = self.model.config, (prong, outputs.value.unsqueeze(1), outputs.hits)
+        design = self.model.config
+        truth = (prong, outputs.value.unsqueeze(1), outputs.hits)
         total: Tensor | float = 0.0
         if design.prong_shapes:
             total = shape_loss(outputs.side_tasks[:, :SHAPE_CHANNELS], *truth)
@@ -99,7 +100,8 @@ class SegmentationTask(Task):
 
     def _changed(self, sample: LabelledHits) -> tuple[LabelledHits, bool]:
         """The hits, and whether they are now in new events, which have no event truth."""
-        scales, config = self.model.normalization, self.config
+        scales = self.model.normalization
+        config = self.config
         if config.vary_readout and torch.rand(()) < config.vary_readout:
             sample = vary_readout(sample, scales.value_scale, not scales.whole_positions)
         if config.pile_up and torch.rand(()) < config.pile_up:
@@ -160,7 +162,9 @@ def _class_weights(model: Segmenter, config: TrainingConfig) -> Tensor | None:
 
 def _symmetries(model: Segmenter, config: TrainingConfig) -> RandomMirrorShift:
     """Two views are taken to be at right angles, and more to be the planes of a wire chamber."""
-    scales, cells, mirror = model.normalization, model.geometry.cells, config.mirror
+    scales = model.normalization
+    cells = model.geometry.cells
+    mirror = config.mirror
     if mirror is True:
         mirror = "views" if len(model.views) <= 2 else "shared"
     along, across = (

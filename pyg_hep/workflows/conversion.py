@@ -39,7 +39,9 @@ class _Losses:
     """Counts what a layout cannot hold, or refuses the first of it."""
 
     def __init__(self, name: str, allowed: bool) -> None:
-        self.name, self.allowed, self.counts = name, allowed, Counter[str]()
+        self.name = name
+        self.allowed = allowed
+        self.counts = Counter[str]()
 
     def note(self, block: HitColumns, events: NDArray, kind: str, cause: str) -> None:
         if len(events) and not self.allowed:
@@ -89,9 +91,12 @@ def convert(
     if (make := by_letters.get(re.sub(r"[\W_]", "", to.casefold()))) is None:
         raise InputError(f"{to}: no such layout; there is {', '.join(_TARGETS)}")
     dataset = open_files(data)
-    target, losses = make(dataset), _Losses(dataset.name, allow_loss)
+    target = make(dataset)
+    losses = _Losses(dataset.name, allow_loss)
     require_own_output(out, "convert", target.kind, overwrite, dataset.inputs)
-    renumber, events, hits = not dataset.has_distinct_numbers(), 0, 0
+    renumber = not dataset.has_distinct_numbers()
+    events = 0
+    hits = 0
     with (
         atomic_file(out, dataset.inputs) as scratch,
         target.writer(scratch) as writer,
@@ -104,7 +109,8 @@ def convert(
             bar.update(len(block.sizes))
             block = target.fit(block, losses)
             writer.write(_renumbered(block, events) if renumber else block)
-            events, hits = events + len(block.sizes), hits + int(block.sizes.sum())
+            events = events + len(block.sizes)
+            hits = hits + int(block.sizes.sum())
     return {"events": events, "hits": hits, **+losses.counts}
 
 
@@ -178,7 +184,8 @@ def _calo_challenge(dataset: EventFiles) -> _Target:
 
 def _about_line(block: HitColumns, source: Grid, cylinder: Cylinder) -> NDArray:
     """Offsets from the particle's line, with the grid's layers spread over the cylinder's."""
-    pos, particles = block.hits["pos"], dict(block.events)
+    pos = block.hits["pos"]
+    particles = dict(block.events)
     if "phi" not in particles:
         x, y, _ = (
             np.bincount(block.event, at, len(block.sizes)) for at in (pos * block.hits["x"]).T

@@ -58,7 +58,8 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
 
 
 def _event_values(dataset: EventFiles, block: HitColumns) -> dict[str, NDArray]:
-    events, hits = len(block.sizes), block.hits
+    events = len(block.sizes)
+    hits = block.hits
     values = {"hits_an_event": block.sizes}
     total = np.bincount(block.event, hits["x"][:, 0], events)
     if isinstance(dataset.geometry, Calorimeter):

@@ -93,13 +93,15 @@ def _showers(
     dataset: EventDataset, event: int, model: Model | PathLike | None
 ) -> tuple[dict[str, tuple[Calorimeter | FreeCells, NDArray, NDArray]], list[Path]]:
     """The geometry, cells and energies under each title."""
-    shower, grid = dataset[event], dataset.require_showers("drawing", particles=False)
+    shower = dataset[event]
+    grid = dataset.require_showers("drawing", particles=False)
     title = f"Shower {_place(dataset, shower)}"
     if "momentum" in shower:
         title += f": {float(shower.momentum):.3g} GeV"
     if "theta" in shower:
         title += f" at {float(shower.theta):.1f}\N{DEGREE SIGN}"
-    cells, energy = shower[CELL].pos.numpy(), shower[CELL].x[:, 0].numpy()
+    cells = shower[CELL].pos.numpy()
+    energy = shower[CELL].x[:, 0].numpy()
     if not isinstance(grid, FreeCells):
         with naming(dataset.name):
             _, cells, energy = grid.read_out(np.zeros(len(cells), int), grid.locate(cells), energy)

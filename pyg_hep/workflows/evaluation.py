@@ -58,7 +58,8 @@ def evaluate(
     Returns:
         What `metrics.json` holds. A score that the sample cannot define is None.
     """
-    dataset, results = open_files(truth), _named(result)
+    dataset = open_files(truth)
+    results = _named(result)
     inputs = [*dataset.inputs, *expand_paths(list(results.values()))]
     are_showers = not isinstance(dataset.geometry, PixelMap)
     possible = _SHOWER_FIGURES if are_showers else _SEGMENTATION_FIGURES
@@ -99,7 +100,8 @@ def _score_segmentation(
     dataset: EventFiles, results: dict[str, PathLike], progress: bool
 ) -> tuple[dict[str, Any], Figures]:
     dataset.require_map("scoring", truth=True)
-    predictions, hits = Predictions(expand_paths(list(results.values()))), int(dataset.sizes.sum())
+    predictions = Predictions(expand_paths(list(results.values())))
+    hits = int(dataset.sizes.sum())
     reading = predictions.reading
     dataset = read_as_trained(dataset, predictions.classes, reading.classes, reading.of_units())
     learned = [head.truth for head in predictions.heads.values() if dataset.has_feature(head.truth)]
@@ -117,10 +119,15 @@ def _score_segmentation(
         raise predictions.error(
             f"has {predictions.events:,} events, but {dataset.name} has {len(dataset):,}"
         )
-    scores, curves = SegmentationScores(classes), ProngCurves()
-    space, views, has_truth = predictions.space, len(dataset.views), "vertex" in dataset.optional
+    scores = SegmentationScores(classes)
+    curves = ProngCurves()
+    space = predictions.space
+    views = len(dataset.views)
+    has_truth = "vertex" in dataset.optional
     scores_events = has_truth and predictions.events is not None
-    events, row, first = EventScores(space.pixel, space.detector), 0, 0
+    events = EventScores(space.pixel, space.detector)
+    row = 0
+    first = 0
     with progress_bar(progress, "scoring", len(dataset)) as bar:
         for stored in dataset.blocks():
             probability, prong = predictions.read(row, stored)
@@ -152,7 +159,8 @@ def _score_segmentation(
                     start = row if head.per == "hit" else first
                     result = predictions.read_head(name, start, len(learned_truth))
                     head_scores[name].update(result, learned_truth)
-            row, first = row + len(block.event), first + len(block.sizes)
+            row = row + len(block.event)
+            first = first + len(block.sizes)
             bar.update(len(block.sizes))
     summary = {"events": len(dataset), "hits": hits, **scores.summary()}
     summary |= events.summary() | curves.medians() if scores_events else {}

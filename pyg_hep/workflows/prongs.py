@@ -41,7 +41,8 @@ def prong_graph(
     with naming("the event"):
         model = bundled_segmenter(event.node_types) if model is None else model
     segmenter = resolve_model(model, Segmenter)[0]
-    views, classes = segmenter.views, segmenter.classes
+    views = segmenter.views
+    classes = segmenter.classes
     if sorted(event.node_types) != sorted(views) or "predicted_prong" not in event[views[0]]:
         event = segmenter.annotate(event)
     names = "pos", "x", "predicted_prong", "class_probability"
@@ -55,7 +56,8 @@ def prong_graph(
         )
     view = np.repeat(np.arange(len(views)), [len(event[name].pos) for name in views])
     vertex = event.predicted_vertex.numpy(force=True) if "predicted_vertex" in event else None
-    hits, pixel = {"view": view, "pos": pos, "x": x}, segmenter.normalization.pixel
+    hits = {"view": view, "pos": pos, "x": x}
+    pixel = segmenter.normalization.pixel
     table = describe_prongs(
         0 * view, hits, prong, probability, len(views), vertex, pixel, segmenter.detector
     )

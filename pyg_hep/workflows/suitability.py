@@ -19,12 +19,14 @@ from pyg_hep.units import (
 
 __all__ = ["require_same_units", "require_whole_pixels"]
 
-_SAMPLE_EVENTS, _SAMPLE_HITS = 400, 100_000
+_SAMPLE_EVENTS = 400
+_SAMPLE_HITS = 100_000
 
 
 def require_same_units(dataset: EventDataset, segmenter: Segmenter) -> None:
     """Judge a sample of the events. A scale that the user has given is taken on trust."""
-    scales, options = segmenter.normalization, dataset.options
+    scales = segmenter.normalization
+    options = dataset.options
     sample = dataset.sample(_SAMPLE_EVENTS, _SAMPLE_HITS)
     if options.swap_axes is None and axes_are_swapped(sample, len(dataset.views)):
         raise InputError(
@@ -38,7 +40,8 @@ def require_same_units(dataset: EventDataset, segmenter: Segmenter) -> None:
     require_whole_pixels(dataset, sample, segmenter)
     for name in differ:
         if name not in (ALONG, ACROSS) and _own_name(name) not in (options.scale or {}):
-            ours, theirs = math.exp(scales.usual[name][0]), math.exp(found[name][0])
+            ours = math.exp(scales.usual[name][0])
+            theirs = math.exp(found[name][0])
             name = _own_name(name)
             raise InputError(
                 f"{dataset.name}: a hit's usual {name} is {theirs:.3g}, but the model was trained "

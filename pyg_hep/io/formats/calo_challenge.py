@@ -16,8 +16,10 @@ from pyg_hep.io.options import ReadOptions
 
 __all__ = ["CaloChallengeFile", "CaloChallengeWriter", "read_binning"]
 
-_ENERGIES, _MEV = "incident_energies", np.float32(1000)
-_MAX_XML_BYTES, _MAX_VOXELS = 1 << 22, 1 << 24
+_ENERGIES = "incident_energies"
+_MEV = np.float32(1000)
+_MAX_XML_BYTES = 1 << 22
+_MAX_VOXELS = 1 << 24
 # In GeV, by the voxels of dataset 1's photons and pions, and of datasets 2 and 3.
 _OFFICIAL_CUTS = {368: 1e-3, 533: 1e-3, 6480: 15.15e-6, 40500: 15.15e-6}
 
@@ -25,7 +27,8 @@ _OFFICIAL_CUTS = {368: 1e-3, 533: 1e-3, 6480: 15.15e-6, 40500: 15.15e-6}
 class CaloChallengeFile(ShowerFile):
     """Particles run along the cylinder's axis, and their energy stands for their momentum."""
 
-    format, table = "CaloChallenge", "showers"
+    format = "CaloChallenge"
+    table = "showers"
     geometry: Cylinder
 
     def __init__(self, file: HDF5File, options: ReadOptions) -> None:
@@ -66,7 +69,8 @@ class CaloChallengeWriter(ShowerWriter):
     grid: Cylinder
 
     def _datasets(self, columns: HitColumns) -> dict[str, NDArray]:
-        count, voxels = len(columns.sizes), self.grid.voxel_count
+        count = len(columns.sizes)
+        voxels = self.grid.voxel_count
         place = columns.event * voxels + self.grid.voxel_numbers(
             self.grid.locate(columns.hits["pos"])
         )

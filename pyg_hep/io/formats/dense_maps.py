@@ -28,10 +28,15 @@ class DenseMaps(Reader):
         labels: Labels | None = None,
     ) -> None:
         """Count the hits. The names are those of the maps; prongs count from 1, and 0 is none."""
-        self._shape, self._value, self._label, self._prong = shape, value, label, prong
-        self.geometry, self.views = shape.geometry, view_names(shape.views, self)
+        self._shape = shape
+        self._value = value
+        self._label = label
+        self._prong = prong
+        self.geometry = shape.geometry
+        self.views = view_names(shape.views, self)
         self._labels = (labels or Labels.numbered(())).chosen(self)
-        self.classes, self._step = self._labels.classes, max(_READ_PIXELS // shape.size, 1)
+        self.classes = self._labels.classes
+        self._step = max(_READ_PIXELS // shape.size, 1)
         self.count_hits(events, self._step, self._count)
 
     @abstractmethod

@@ -20,7 +20,8 @@ _FIELDS = "energy", "position.x", "position.y", "position.z", "cellID"
 _STATUS = "MCParticles.generatorStatus"
 _MOMENTUM = tuple(f"MCParticles.momentum.{axis}" for axis in "xyz")
 _HEADER = {"run": "EventHeader.runNumber", "evt": "EventHeader.eventNumber"}
-_SCAN_EVENTS, _FIRST_SCAN = 4096, 16
+_SCAN_EVENTS = 4096
+_FIRST_SCAN = 16
 
 
 class Edm4hepFile(Reader):
@@ -29,7 +30,8 @@ class Edm4hepFile(Reader):
     Showers have a momentum and angles only if every event has exactly one generated particle.
     """
 
-    format, geometry = "EDM4hep", FreeCells()
+    format = "EDM4hep"
+    geometry = FreeCells()
 
     @classmethod
     def recognizes(cls, file: InputFile) -> bool:
@@ -41,7 +43,8 @@ class Edm4hepFile(Reader):
         with file.reporting_damage():
             tree = self._tree()
             is_tree = tree.classname == "TTree"
-            names, entries = set(tree.keys(full_paths=not is_tree)), int(tree.num_entries)
+            names = set(tree.keys(full_paths=not is_tree))
+            entries = int(tree.num_entries)
         self._collections = self._choose(names)
         self.count_hits(entries, _SCAN_EVENTS, self._count)
         self._events = self._particles(entries) if names >= {_STATUS, *_MOMENTUM} else {}
@@ -91,7 +94,9 @@ class Edm4hepFile(Reader):
         return np.sum([self._flat(f"{c}.energy", first, last)[0] for c in self._collections], 0)
 
     def _particles(self, entries: int) -> dict[str, NDArray]:
-        vectors, first, step = [np.empty((0, 3))], 0, _FIRST_SCAN
+        vectors = [np.empty((0, 3))]
+        first = 0
+        step = _FIRST_SCAN
         while first < entries:
             rows = first, min(first + step, entries)
             counts, status = self._flat(_STATUS, *rows)
@@ -103,13 +108,15 @@ class Edm4hepFile(Reader):
                 columns = [self._flat(name, *rows)[1][generated] for name in _MOMENTUM]
             vectors.append(np.column_stack(columns))
             # An event may list thousands of particles, so the step follows their number.
-            first, step = rows[1], max(len(counts) * (1 << 21) // len(status), 1)
+            first = rows[1]
+            step = max(len(counts) * (1 << 21) // len(status), 1)
         return from_vectors(np.concatenate(vectors))
 
     def _flat(self, name: str, first: int, last: int) -> tuple[NDArray, NDArray]:
         """The entries of a branch in each event, and all their values."""
         with self.file.reporting_damage():
-            tree, rows = self._tree(), {"entry_start": first, "entry_stop": last}
+            tree = self._tree()
+            rows = {"entry_start": first, "entry_stop": last}
             if tree.classname == "TTree":
                 lists = self.file.hold(("branch", name), lambda: tree[name]).array(**rows)
             else:  # an RNTuple's dots may be nesting, or a part of the name

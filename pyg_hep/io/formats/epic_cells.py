@@ -17,7 +17,8 @@ _MIN_SLOTS = 512
 class EpicCellsFile(ShowerFile):
     """The mask, and not the stored hit count, says which slots hold a cell."""
 
-    format, table = "ePIC cells", "hcal_cells"
+    format = "ePIC cells"
+    table = "hcal_cells"
 
     def __init__(self, file: HDF5File, options: ReadOptions) -> None:
         super().__init__(file, options)
@@ -47,7 +48,9 @@ class EpicCellsWriter(ShowerWriter):
     table = EpicCellsFile.table
 
     def _datasets(self, columns: HitColumns) -> dict[str, NDArray]:
-        count, shower, energy = len(columns.sizes), columns.event, columns.hits["x"][:, 0]
+        count = len(columns.sizes)
+        shower = columns.event
+        energy = columns.hits["x"][:, 0]
         rows = np.zeros((count, columns.sizes.max(initial=_MIN_SLOTS), 5), np.float32)
         slot = np.arange(len(shower)) - columns.ptr[shower]
         rows[shower, slot] = np.column_stack([energy, columns.hits["pos"], np.ones(len(slot))])

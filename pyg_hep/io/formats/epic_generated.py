@@ -16,7 +16,8 @@ _PARTICLES = "cluster_features"
 class EpicGeneratedFile(ShowerFile):
     """Padding has z = 0. Only `cluster_features` of four columns hold the momentum and theta."""
 
-    format, table = "ePIC generated", "cell_features"
+    format = "ePIC generated"
+    table = "cell_features"
 
     def __init__(self, file: HDF5File, options: ReadOptions) -> None:
         super().__init__(file, options)

@@ -15,7 +15,8 @@ __all__ = ["EpicImagesFile", "EpicImagesWriter"]
 class EpicImagesFile(ShowerFile):
     """Each voxel that holds energy becomes a cell at the voxel's centre."""
 
-    format, table = "ePIC images", "calo_images"
+    format = "ePIC images"
+    table = "calo_images"
     geometry: Grid
     are_voxels = True
 
@@ -24,7 +25,9 @@ class EpicImagesFile(ShowerFile):
         grid = self.stored_geometry() or (options.grid or EPIC).voxels()
         if not isinstance(grid, Grid):
             raise file.error(f"images need a grid of boxes, but it has {grid}")
-        self.geometry, (nx, ny, nz), shape = grid, grid.shape, file.shape(self.table)
+        self.geometry = grid
+        (nx, ny, nz) = grid.shape
+        shape = file.shape(self.table)
         if shape[1:] not in ((nz, nx, ny), (nz, nx, ny, 1), (grid.size,)):
             raise file.error(
                 f"expected {self.table} as (showers, {nz}, {nx}, {ny}), or flat, "
@@ -47,6 +50,7 @@ class EpicImagesWriter(ShowerWriter):
     table = EpicImagesFile.table
 
     def _datasets(self, columns: HitColumns) -> dict[str, NDArray]:
-        cell, energy = self.grid.nearest(columns.hits["pos"])[0], columns.hits["x"][:, 0]
+        cell = self.grid.nearest(columns.hits["pos"])[0]
+        energy = columns.hits["x"][:, 0]
         images = self.grid.images(columns.event, cell, energy, len(columns.sizes))
         return {self.table: images, **self._particles(columns)}

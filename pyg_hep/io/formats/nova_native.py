@@ -11,7 +11,9 @@ from pyg_hep.io.options import ReadOptions
 
 __all__ = ["NovaNativeFile"]
 
-_GROUP, _VALUE, _TRUTH = "rec.training.cvnmaps", "cvnmap", ("cvnlabmap", "cvnobjmap")
+_GROUP = "rec.training.cvnmaps"
+_VALUE = "cvnmap"
+_TRUTH = ("cvnlabmap", "cvnobjmap")
 _KEYS = "run", "subrun", "cycle", "evt", "subevt"
 
 

@@ -23,7 +23,9 @@ from pyg_hep.schema import EVENT_TRUTH, IDENTIFIERS, NOVA_CLASSES, NOVA_VIEWS
 __all__ = ["NovaSparseFile", "NovaSparseWriter", "default_map"]
 
 _INDEX, _VALUE, _LABEL, _OBJECT = (f"cvnmap_{n}" for n in ("index", "value", "label", "object"))
-_SHAPE, _EVENT_TRUTH, _FEATURES = "cvnmap_shape", "event_truth", "hit_features"
+_SHAPE = "cvnmap_shape"
+_EVENT_TRUTH = "event_truth"
+_FEATURES = "hit_features"
 # Version 1 names neither its classes nor its views, and 2 has no features or event truth.
 _FORMAT_VERSION = 3
 _CODE_OF_CLASS = np.array([0, 2, 1, 3, 7, 5, 11])  # the last is for no class
@@ -72,13 +74,15 @@ class NovaSparseFile(Reader):
         file.common_length([f"{_FEATURES}/{name}" for name in self.features], hits=hits)
         self._has_event_truth = _EVENT_TRUTH in names
         for name, rows in unknown_event_truth(0, len(self.views)).items():
-            expected, path = (len(keys), *rows.shape[1:]), f"{_EVENT_TRUTH}/{name}"
+            expected = (len(keys), *rows.shape[1:])
+            path = f"{_EVENT_TRUTH}/{name}"
             if self._has_event_truth and file.shape(path) != expected:
                 raise file.error(f"expected the shape {expected} in {path}, got {file.shape(path)}")
 
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """The hits in the file's order."""
-        rows, shape = (int(self.ptr[first]), int(self.ptr[last])), self._map
+        rows = (int(self.ptr[first]), int(self.ptr[last]))
+        shape = self._map
         signed = self.file.read(_INDEX, *rows).T[1:].copy()
         if signed.dtype != np.uint32:  # the usual type needs no widening
             signed = as_integers(signed, _INDEX, self.file)
@@ -114,7 +118,8 @@ class NovaSparseFile(Reader):
         if not stored or not 2 <= math.prod(stored) <= 4:
             raise self.file.error(f"expected 2 to 4 numbers in {_SHAPE}, but its shape is {stored}")
         numbers = self.file.integers(_SHAPE).reshape(-1).tolist()
-        shape, flat = MapShape(*[default.views, *numbers][-3:]), default == NOVA_SHAPE
+        shape = MapShape(*[default.views, *numbers][-3:])
+        flat = default == NOVA_SHAPE
         if flat and numbers[1:] == [default.size]:  # (events, pixels)
             return default
         # Otherwise a number of events or of pixels could pass for a side, or for the views.
@@ -137,7 +142,8 @@ class NovaSparseWriter(HDF5Writer):
         views: Sequence[str] = NOVA_VIEWS,
         classes: Sequence[str] = NOVA_CLASSES,
     ) -> None:
-        self._map, self._coded = MapShape.of(len(views), geometry), tuple(classes) == NOVA_CLASSES
+        self._map = MapShape.of(len(views), geometry)
+        self._coded = tuple(classes) == NOVA_CLASSES
         named = {} if self._coded or not classes else {"classes": list(classes)}
         super().__init__(path, _FORMAT_VERSION, views=list(views), **named)
         self._events = 0
@@ -158,7 +164,8 @@ class NovaSparseWriter(HDF5Writer):
 
     def write(self, columns: HitColumns) -> None:
         """Add events that have hits, all at whole positions within the map."""
-        hits, place = columns.hits, self._map.indices(columns.hits["view"], columns.hits["pos"])
+        hits = columns.hits
+        place = self._map.indices(columns.hits["view"], columns.hits["pos"])
         if self._map.views == NOVA_SHAPE.views:
             place = (np.ravel_multi_index(place, self._map),)
         self.extend(_INDEX, np.column_stack([columns.events["event_id"][columns.event], *place]))

@@ -26,7 +26,8 @@ from pyg_hep.schema import (
 __all__ = ["NumlFile"]
 
 _HITS, _DEPOSITS, _PARTICLES, _EVENTS = (f"{n}_table" for n in ("hit", "edep", "particle", "event"))
-_MAX_TRUTH_ROWS, _FIRST_ROWS = 5_000_000, 10_000
+_MAX_TRUTH_ROWS = 5_000_000
+_FIRST_ROWS = 10_000
 # Numbers are looked up in a table, unless that would have more than this many slots for each.
 _DENSE_SLOTS = 64
 _ANCESTRY = {"momentum", "start_process"}
@@ -38,7 +39,8 @@ _CC_CLASSES = {12: EVENT_CLASSES.index("cc_nue"), 14: EVENT_CLASSES.index("cc_nu
 _CHAMBERS = "tpc", "cryo", "cryostat"
 _LOCAL = ("local_plane", "local_time", "local_wire"), ("plane", "time", "wire")
 _GLOBAL = ("global_plane", "global_time", "global_wire"), ("view", "drift", "proj")
-_WIRES, _TIME = "nu_vtx_wire_pos", "nu_vtx_wire_time"
+_WIRES = "nu_vtx_wire_pos"
+_TIME = "nu_vtx_wire_time"
 
 
 class NumlFile(Reader):
@@ -68,14 +70,18 @@ class NumlFile(Reader):
         self.classes = self._labels.classes
         self._chambers = [name for name in _CHAMBERS if self._varies(name)]
         self._places = self._choose_places()
-        columns = *self._places, "integral", *self._chambers, *["hit_id"] * truth
+        columns = [*self._places, "integral", *self._chambers]
+        if truth:
+            columns.append("hit_id")
         keys, ptr = self._runs(_HITS, "hits", MAX_EVENT_HITS, *columns)
-        sizes, self._truth = np.diff(ptr), {}
+        sizes = np.diff(ptr)
+        self._truth = {}
         if "event_id" in file.names(_EVENTS):
             known = {"is_cc", "nu_pdg", "nu_energy", _TIME} & set(file.names(_EVENTS))
             listed = self._runs(_EVENTS, "rows", _MAX_TRUTH_ROWS, *sorted(known))
             empty = listed.keys[EventRuns(keys, ptr).rows_of(listed.keys)[1] == 0]
-            keys, sizes = np.concatenate([keys, empty]), np.pad(sizes, (0, len(empty)))
+            keys = np.concatenate([keys, empty])
+            sizes = np.pad(sizes, (0, len(empty)))
             if known:
                 self._truth[_EVENTS] = listed.rows_of(keys)
         self._keys = keys
@@ -155,7 +161,8 @@ class NumlFile(Reader):
     def _truth_of(self, event: NDArray, hit: NDArray, first: int, last: int) -> dict[str, NDArray]:
         track = self._largest_deposits(event, hit, first, last)
         own_event, read = self._rows(_PARTICLES, first, last)
-        own, code = read("g4_id", "integers"), np.abs(read("type", "integers"))
+        own = read("g4_id", "integers")
+        code = np.abs(read("type", "integers"))
         find = _finder(own_event, own)
         parent = find(own_event, read("parent_id", "integers"))
         if self._by_species:
@@ -177,7 +184,8 @@ class NumlFile(Reader):
 
     def _event_truth(self, first: int, last: int) -> dict[str, NDArray]:
         """What the table of events has. An event with several rows gets its first."""
-        truth, names = unknown_event_truth(last - first, len(self.views)), self.file.names(_EVENTS)
+        truth = unknown_event_truth(last - first, len(self.views))
+        names = self.file.names(_EVENTS)
         event, read = self._rows(_EVENTS, first, last)
         event, rows = np.unique(event, return_index=True)
         if "nu_energy" in names:
@@ -207,13 +215,16 @@ class NumlFile(Reader):
     def _largest_deposits(self, event: NDArray, hit: NDArray, first: int, last: int) -> NDArray:
         """The track of each hit's largest deposit, or -1. In a tie, the lowest track wins."""
         own_event, read = self._rows(_DEPOSITS, first, last)
-        owner, track = read("hit_id", "integers"), read("g4_id", "integers")
+        owner = read("hit_id", "integers")
+        track = read("g4_id", "integers")
         energy = read(self._energy, "floats")
         if (bad := np.isnan(energy)).any():
             raise self.file.error(f"event {first + own_event[bad][0]} has a NaN deposit")
-        find, none = _finder(event, hit), np.iinfo(np.int64).max
+        find = _finder(event, hit)
+        none = np.iinfo(np.int64).max
         row = find(own_event, owner)
-        most, lowest = np.full(len(hit) + 1, -np.inf, energy.dtype), np.full(len(hit) + 1, none)
+        most = np.full(len(hit) + 1, -np.inf, energy.dtype)
+        lowest = np.full(len(hit) + 1, none)
         np.maximum.at(most, row, energy)
         # LArSoft gives a shower's untracked particles the negative number of their ancestor.
         np.minimum.at(lowest, row, np.where(energy == most.take(row), np.abs(track), none))
@@ -251,7 +262,9 @@ class NumlFile(Reader):
 
 def _finder(event: NDArray, number: NDArray) -> Callable[[NDArray, NDArray], NDArray]:
     """A function that gives the row of other (event, number) pairs, or -1."""
-    low, high, last = number.min(initial=0) - 1, number.max(initial=0) + 1, event.max(initial=0) + 1
+    low = number.min(initial=0) - 1
+    high = number.max(initial=0) + 1
+    last = event.max(initial=0) + 1
     span = int(high) - int(low) + 1
 
     def keys(events: NDArray, numbers: NDArray) -> NDArray:

@@ -13,9 +13,15 @@ _MUON, _PION, _KAON, _HADRON, _SHOWER, _MICHEL, _DIFFUSE = (
     WIRE_CLASSES.index(name)
     for name in ("muon", "pion", "kaon", "hadron", "shower", "michel", "diffuse")
 )
-_ELECTRON_CODE, _MUON_CODE, _TAU_CODE, _PHOTON_CODE = 11, 13, 15, 22
-_PION_CODE, _KAON_CODE, _PROTON_CODE = 211, 321, 2212
-_LEAST_SHOWER_GEV, _LEAST_PROTON_GEV = 0.02, 0.2
+_ELECTRON_CODE = 11
+_MUON_CODE = 13
+_TAU_CODE = 15
+_PHOTON_CODE = 22
+_PION_CODE = 211
+_KAON_CODE = 321
+_PROTON_CODE = 2212
+_LEAST_SHOWER_GEV = 0.02
+_LEAST_PROTON_GEV = 0.2
 _DELTA_RAYS = b"muIoni", b"hIoni"
 _MUON_ENDS = b"Decay", b"muMinusCaptureAtRest", b"muPlusCaptureAtRest"
 
@@ -36,7 +42,8 @@ class Particles(NamedTuple):
 def label_particles(particles: Particles) -> tuple[NDArray, NDArray]:
     """Each particle's class, and the row of the particle whose prong it is in, or -1."""
     parent, code, momentum, process = particles
-    has_parent, is_electron = parent != NONE, code == _ELECTRON_CODE
+    has_parent = parent != NONE
+    is_electron = code == _ELECTRON_CODE
     electromagnetic = is_electron | (code == _PHOTON_CODE)
     from_muon = has_parent & (code[parent] == _MUON_CODE) & np.isin(process, _MUON_ENDS)
     showers = (momentum >= _LEAST_SHOWER_GEV) | (is_electron & (process == b"primary"))

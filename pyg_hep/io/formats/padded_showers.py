@@ -64,10 +64,8 @@ class ShowerFile(Reader):
     def stored_geometry(self) -> Geometry | None:
         """The file's attribute `grid`."""
         self.file.require_version(FORMAT_VERSION)
-        found, threshold = (
-            read_geometry(self.file.attribute("grid"), self.file),
-            self.options.threshold,
-        )
+        found = read_geometry(self.file.attribute("grid"), self.file)
+        threshold = self.options.threshold
         if isinstance(found, Cylinder) and threshold is not None:
             return found.model_copy(update={"threshold": threshold})
         return found
@@ -83,16 +81,19 @@ class ShowerFile(Reader):
 
     def open_table(self, particles: str | None, **lengths: int) -> None:
         """Count the cells. The dataset `particles` starts with each momentum, and any theta."""
-        file, shape, names = self.file, self.file.shape(self.table), self.file.names()
+        file = self.file
+        shape = self.file.shape(self.table)
+        names = self.file.names()
         if particles is not None:
             if len(found := file.shape(particles)) != 2 or not 1 <= found[1] <= 64:
                 raise file.error(
                     f"expected momentum and theta in {particles}, but its shape is {found}"
                 )
             lengths[particles] = found[0]
-        self._particles, self._has_phi = particles, particles is not None and "phi" in names
+        self._particles = particles
+        self._has_phi = particles is not None and "phi" in names
         self._identifiers = [name for name in file.texts("identifiers") or () if name in names]
-        columns = [*self._identifiers, *["phi"] * self._has_phi]
+        columns = [*self._identifiers, "phi"] if self._has_phi else self._identifiers
         file.common_length(columns, **{self.table: shape[0]}, **lengths)
         self._step = max(_READ_NUMBERS // max(math.prod(shape[1:]), 1), 1)
         self.count_hits(
@@ -131,7 +132,8 @@ class ShowerWriter(HDF5Writer, ABC):
     ) -> None:
         super().__init__(path, FORMAT_VERSION, grid=write_geometry(grid), **attributes)
         self.grid = grid
-        particles = dict.fromkeys(("momentum", "theta", *["phi"] * has_phi), np.empty(0))
+        names = ("momentum", "theta", "phi") if has_phi else ("momentum", "theta")
+        particles = dict.fromkeys(names, np.empty(0))
         hits = {"pos": np.empty((0, 3), np.float32), "x": np.empty((0, 1), np.float32)}
         self.write(HitColumns(np.empty(0, int), particles, hits))
 

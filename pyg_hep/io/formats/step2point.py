@@ -17,7 +17,8 @@ __all__ = ["Step2PointFile"]
 _EVENT, _ENERGY, _POSITION, _CELL = (
     f"steps/{name}" for name in ("event_id", "energy", "position", "cell_id")
 )
-_MAX_STEPS, _READ_STEPS = 20_000_000, 1 << 18
+_MAX_STEPS = 20_000_000
+_READ_STEPS = 1 << 18
 
 
 class Step2PointFile(Reader):
@@ -26,7 +27,8 @@ class Step2PointFile(Reader):
     In a file with no `cell_id`, each step is a point of its own.
     """
 
-    format, geometry = "step2point", FreeCells()
+    format = "step2point"
+    geometry = FreeCells()
     file: HDF5File
 
     @classmethod
@@ -38,7 +40,7 @@ class Step2PointFile(Reader):
         super().__init__(file, options)
         lengths = {_POSITION: file.table_length(_POSITION, 3)}
         self._has_cells = "cell_id" in file.names("steps")
-        columns = [_EVENT, _ENERGY, *[_CELL] * self._has_cells]
+        columns = [_EVENT, _ENERGY, _CELL] if self._has_cells else [_EVENT, _ENERGY]
         steps = self._runs(_EVENT, file.common_length(columns, **lengths), "steps")
         keys, self._steps, self._particles = *steps, {}
         if "primary" in file.names():
@@ -47,10 +49,8 @@ class Step2PointFile(Reader):
             primaries = self._runs("primary/event_id", count, "primaries")
             # A particle that left no step still makes a shower.
             empty = primaries.keys[steps.rows_of(primaries.keys)[1] == 0]
-            keys, self._steps = (
-                np.concatenate([keys, empty]),
-                np.pad(steps.ptr, (0, len(empty)), "edge"),
-            )
+            keys = np.concatenate([keys, empty])
+            self._steps = np.pad(steps.ptr, (0, len(empty)), "edge")
             row, counts = primaries.rows_of(keys)
             if (counts == 1).all():
                 self._particles = from_vectors(file.floats("primary/momentum")[row])
@@ -87,13 +87,16 @@ class Step2PointFile(Reader):
 
     def _merged(self, first: int, last: int) -> tuple[NDArray, NDArray, NDArray]:
         rows = self._steps[first], self._steps[last]
-        ids, cells, count = [np.empty(0, np.uint64)], [np.empty(0, np.int64)], 0
+        ids = [np.empty(0, np.uint64)]
+        cells = [np.empty(0, np.int64)]
+        count = 0
         for own in self._cell_ids(first, last):
             distinct, inverse = np.unique(own, return_inverse=True)
             ids.append(distinct)
             cells.append(inverse + count)
             count += len(distinct)
-        cell, energy = np.concatenate(cells), self.file.floats(_ENERGY, *rows).ravel()
+        cell = np.concatenate(cells)
+        energy = self.file.floats(_ENERGY, *rows).ravel()
         # Steps with no energy count equally in a cell that has no others.
         weight = np.abs(energy, dtype=np.float64) + 1e-100
         with np.errstate(invalid="ignore"):

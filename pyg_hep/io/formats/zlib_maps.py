@@ -12,7 +12,8 @@ from pyg_hep.io.options import ReadOptions
 
 __all__ = ["ZlibMapsFile"]
 
-_DEFAULT_SHAPE, _MAX_PIXELS = (3, 500, 500), 1 << 28
+_DEFAULT_SHAPE = (3, 500, 500)
+_MAX_PIXELS = 1 << 28
 
 
 class ZlibMapsFile(DenseMaps):
@@ -34,7 +35,8 @@ class ZlibMapsFile(DenseMaps):
 
     def maps(self, name: str, first: int, last: int) -> NDArray:
         """The one event, or none."""
-        size, stream = self._shape.size, zlib.decompressobj()
+        size = self._shape.size
+        stream = zlib.decompressobj()
         if first == last:
             return np.empty((0, size), np.uint8)
         with self.file.reporting_damage():

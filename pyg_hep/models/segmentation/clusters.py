@@ -11,7 +11,8 @@ from pyg_hep.models.segmentation.points import Points
 
 __all__ = ["PAIR_CHANNELS", "SHAPE_CHANNELS", "Clusters"]
 
-SHAPE_CHANNELS, PAIR_CHANNELS = 8, 16
+SHAPE_CHANNELS = 8
+PAIR_CHANNELS = 16
 
 
 class Clusters(NamedTuple):
@@ -38,7 +39,8 @@ class Clusters(NamedTuple):
         terms = [torch.ones_like(along), value, along * along, across * across, along * across]
         size, value, aa, cc, ac = ops.segment_sum(torch.stack(terms, 1), index, count).unbind(1)
         # The small term gives a round cluster an axis that rounding does not decide.
-        cos_twice, sin_twice = aa - cc + 0.013 * size, 2 * ac + 0.007 * size
+        cos_twice = aa - cc + 0.013 * size
+        sin_twice = 2 * ac + 0.007 * size
         anisotropy = (cos_twice.square() + sin_twice.square()).sqrt()
         cos = (0.5 + 0.5 * cos_twice / anisotropy).clamp(0, 1).sqrt()
         sin = (0.5 - 0.5 * cos_twice / anisotropy).clamp(0, 1).sqrt() * sin_twice.sign()

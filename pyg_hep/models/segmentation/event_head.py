@@ -19,7 +19,9 @@ __all__ = ["EventHead", "EventOutput"]
 _WIDTH = 96
 # Votes within about this many pixels of each other count as one place.
 _VOTE_REACH = 2.0
-_VERTEX_WEIGHT, _CLASS_WEIGHT, _ENERGY_WEIGHT = 0.04, 0.1, 0.2
+_VERTEX_WEIGHT = 0.04
+_CLASS_WEIGHT = 0.1
+_ENERGY_WEIGHT = 0.2
 _BEARING_WEIGHT = 0.4
 
 
@@ -43,7 +45,8 @@ class EventHead(nn.Module):
 
     def __init__(self, width: int, num_classes: int) -> None:
         super().__init__()
-        self.norm, self.hidden = nn.LayerNorm(width), Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        self.hidden = Linear(width, width)
         self.vote_output = Linear(width, 8)
         self.summary = Linear(2 * width + 2 * num_classes, _WIDTH)
         self.output = Linear(_WIDTH, len(EVENT_CLASSES) + 1)
@@ -61,7 +64,8 @@ class EventHead(nn.Module):
         def total(rows: Tensor) -> Tensor:
             return ops.segment_sum(rows, hits.event, hits.num_events) / len(hits.views)
 
-        hidden, signal = at_least_float32(hidden), signal.detach().unsqueeze(1)
+        hidden = at_least_float32(hidden)
+        signal = signal.detach().unsqueeze(1)
         mean = total(hidden * signal) / (total(signal) + 1)
         at_vertex = total(hidden * log_share.detach().exp().unsqueeze(1))
         by_class = total(torch.cat([probability, probability * value.unsqueeze(1)], dim=1).detach())
@@ -82,7 +86,8 @@ class EventHead(nn.Module):
     ) -> Tensor:
         """The loss of each event times its hits, summed. Unknown truth costs nothing."""
         vertex = vertex.transpose(0, 1).flatten(0, 1)  # a row for each of `hits.group`
-        has_vertex, vertex = vertex.isfinite().all(1)[hits.group], vertex.nan_to_num()[hits.group]
+        has_vertex = vertex.isfinite().all(1)[hits.group]
+        vertex = vertex.nan_to_num()[hits.group]
         miss = (output.vote - vertex).square().sum(dim=1)
         # Student's distribution, so that far votes are not dragged along.
         density = output.log_share - 2 * (output.spread + miss / output.spread).log()
@@ -122,7 +127,9 @@ def _log_softmax(logits: Tensor, hits: Points) -> Tensor:
 
 def _agreed_vertex(output: EventOutput, hits: Points) -> Tensor:
     """Each view proposes its best vote's place along the shared axis. The views then choose one."""
-    views, events, groups = len(hits.views), hits.num_events, hits.num_groups
+    views = len(hits.views)
+    events = hits.num_events
+    groups = hits.num_groups
     reach = output.spread.square() + _VOTE_REACH**2
     merit = output.log_share - reach.log()
 

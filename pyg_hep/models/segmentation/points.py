@@ -90,7 +90,8 @@ class Points:
 
     def edges(self, k: int, mix_views: bool) -> dict[tuple[str, str, str], Tensor]:
         """The graphs for `InterViewAttention`."""
-        pos, event = self.by_view(self.pos), self.by_view(self.event)
+        pos = self.by_view(self.pos)
+        event = self.by_view(self.event)
         return view_edges(pos, k, event, inter_view_k=k if mix_views else 0)
 
     def nearest_in_view(self, k: int) -> Tensor:

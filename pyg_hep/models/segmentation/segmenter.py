@@ -68,8 +68,11 @@ class Segmenter(nn.Module):
         labels: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
     ) -> None:
         super().__init__()
-        self.config, self.views, self.classes = config, tuple(views), tuple(classes)
-        self.normalization, self.geometry = normalization or Normalization(), geometry or PixelMap()
+        self.config = config
+        self.views = tuple(views)
+        self.classes = tuple(classes)
+        self.normalization = normalization or Normalization()
+        self.geometry = geometry or PixelMap()
         self.labels = labels
         if config.detector is not None and len(config.detector.view_axes) != len(self.views):
             raise InputError(

@@ -14,14 +14,18 @@ from pyg_hep.schema import NONE
 
 __all__ = ["DIRECTION_CHANNELS", "SHAPE_CHANNELS", "direction_loss", "hit_errors", "shape_loss"]
 
-SHAPE_CHANNELS, DIRECTION_CHANNELS = 8, 8
+SHAPE_CHANNELS = 8
+DIRECTION_CHANNELS = 8
 
 
 def shape_loss(estimates: Tensor, prong: Tensor, value: Tensor, hits: Points) -> Tensor:
     """The loss, summed over hits that have a prong. `value` (N, 1) is in typical hits."""
     keys, index = (prong * hits.num_events + hits.event).unique(return_inverse=True)
-    along, ones, views = hits.pos[:, :1], torch.ones_like(value), len(hits.views)
-    signed, half = torch.cat([along, -along], dim=1), index * views + hits.view
+    along = hits.pos[:, :1]
+    ones = torch.ones_like(value)
+    views = len(hits.views)
+    signed = torch.cat([along, -along], dim=1)
+    half = index * views + hits.view
     size = ops.segment_sum(torch.cat([ones, value.abs()], dim=1), index, len(keys))[index]
     to_ends = ops.segment_max(signed, index, len(keys))[index] - signed
     to_centre = ops.segment_mean(hits.pos, half, len(keys) * views)[half] - hits.pos

@@ -22,7 +22,8 @@ def _definition(source: Tensor, target: Tensor, count: int) -> Tensor:
     """Each pass hangs every tree under its highest neighbour, and shortens the paths."""
 
     def spread(name: Tensor, _before: Tensor) -> tuple[Tensor, Tensor]:
-        a, b = look_up(name, source), look_up(name, target)
+        a = look_up(name, source)
+        b = look_up(name, target)
         best = name.scatter_reduce(0, a.minimum(b), a.maximum(b), "amax")
         for _ in range(_JUMPS):
             best = look_up(best, best)

@@ -23,7 +23,8 @@ def components(source: NDArray, target: NDArray, count: int) -> NDArray:
     for edge in range(len(source)):
         if not (0 <= source[edge] < count and 0 <= target[edge] < count):
             raise ValueError("an edge names a node that does not exist")
-        a, b = _root(parent, source[edge]), _root(parent, target[edge])
+        a = _root(parent, source[edge])
+        b = _root(parent, target[edge])
         parent[min(a, b)] = max(a, b)
     for node in range(count - 1, -1, -1):
         parent[node] = parent[parent[node]]

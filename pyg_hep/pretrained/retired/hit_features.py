@@ -21,7 +21,8 @@ class HitFeatures(nn.Module):
 
     def __init__(self, width: int, num_views: int, scales: Normalization, mix_views: bool) -> None:
         super().__init__()
-        self.scales, self.mix_views = scales, mix_views
+        self.scales = scales
+        self.mix_views = mix_views
         self.local = nn.Linear((2 * _PATCH_RADIUS + 1) ** 2 + 6, 2 * width)
         self.profile = nn.Linear(2 * (2 * _PROFILE_RADIUS + 1), 2 * width, bias=False)
         self.mix = nn.Linear(2 * width, width)

@@ -45,14 +45,17 @@ class RetiredBackbone(Backbone):
     def __init__(self, config: RetiredConfig, views: Sequence[str], scales: Normalization) -> None:
         super().__init__(config, views, scales)
         self.out_channels = config.hit_width
-        narrow, wide, heads = config.hit_width, config.voxel_width, config.voxel_heads
+        narrow = config.hit_width
+        wide = config.voxel_width
+        heads = config.voxel_heads
         self.features = HitFeatures(narrow, len(views), scales, config.mix_views)
         hit_block = partial(
             _edge_block, narrow, config.hit_heads, ops.relative_position_channels(2)
         )
         self.encoder = nn.ModuleList(hit_block() for _ in range(config.encoder_blocks))
         self.first_vertex = VertexFrame(narrow, config.mix_views, config.waves)
-        self.pool, self.widen = VoxelPool(config.voxel_size), nn.Linear(narrow + 1, wide)
+        self.pool = VoxelPool(config.voxel_size)
+        self.widen = nn.Linear(narrow + 1, wide)
         if config.voxel_neighbors:
             self.across_views = Block(AcrossViews(wide, heads, views), wide)
         self.pair_blocks = nn.ModuleList(
@@ -62,7 +65,8 @@ class RetiredBackbone(Backbone):
             Block(SetAttentionConv(wide, wide // heads, heads, pos_dim=4), wide)
             for _ in range(config.set_blocks)
         )
-        self.unpool, self.narrow = VoxelUnpool(), nn.Linear(wide + narrow, narrow)
+        self.unpool = VoxelUnpool()
+        self.narrow = nn.Linear(wide + narrow, narrow)
         self.second_vertex = VertexFrame(narrow, config.mix_views, config.waves)
         self.decoder = nn.ModuleList(hit_block() for _ in range(config.decoder_blocks))
 

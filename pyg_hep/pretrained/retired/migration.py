@@ -21,10 +21,12 @@ _RETIRED_SETTINGS = RetiredConfig.model_fields.keys() - MultiScaleConfig.model_f
 
 def migrated_segmenter(fields: dict[str, Any]) -> dict[str, Any]:
     """A model file's description, from format version 1, 2 or 3. A damaged one stays as it is."""
-    config, scales = fields.get("config"), fields.get("normalization")
+    config = fields.get("config")
+    scales = fields.get("normalization")
     if not (isinstance(config, dict) and isinstance(scales, dict)):
         return fields
-    config, scales = _OLD_DEFAULTS | config, dict(scales)
+    config = _OLD_DEFAULTS | config
+    scales = dict(scales)
     limit = scales.pop("most_crowding", None)
     if isinstance(config.get("hybrid"), dict):
         config["retired"] = config.pop("hybrid") | {"most_crowding": limit}

@@ -32,10 +32,12 @@ def pair_features(offset: Tensor, view: Tensor, size: tuple[float, float], edges
         p.index_select(0, source) - p.index_select(0, target) for p in places
     )
     same = 1 - other.abs().clamp(max=1)
-    depth, turn = 1 + a * a, 1 + cos * cos + sin * sin
+    depth = 1 + a * a
+    turn = 1 + cos * cos + sin * sin
     distance = depth + c * c
     near = same * distance.rsqrt()
-    forward, sideways = a * near, c * near
+    forward = a * near
+    sideways = c * near
     features = [
         *(a * depth.rsqrt(), depth.log() / 2, outward, 2 * same - 1),
         *(

@@ -81,8 +81,13 @@ def cut_into_slices(hits: Points, edge_index: Tensor, most_crowding: float) -> S
 
 def _slice_numbers(hits: Points, pieces: Pieces, crowded: Tensor) -> Tensor:
     """One pass forms one slice in every crowded event, around its largest free piece."""
-    pos, event, group, view = hits.pos, hits.event, hits.group, hits.view.to(hits.pos.dtype)
-    name, size, groups = pieces.name, pieces.size, hits.num_groups
+    pos = hits.pos
+    event = hits.event
+    group = hits.group
+    view = hits.view.to(hits.pos.dtype)
+    name = pieces.name
+    size = pieces.size
+    groups = hits.num_groups
 
     def highest(rows: Tensor, among: Tensor, index: Tensor, count: int = groups) -> Tensor:
         masked = rows.masked_fill(~among.view(-1, *[1] * (rows.dim() - 1)), -_FAR)

@@ -10,7 +10,8 @@ __all__ = ["VertexFrame"]
 
 _DOUBLINGS = 4
 _UPSTREAM_PRIOR = 1.0
-_LONGEST_WAVE, _SHORTEST_WAVE = 200.0, 5.0
+_LONGEST_WAVE = 200.0
+_SHORTEST_WAVE = 5.0
 
 
 class VertexFrame(nn.Module):
@@ -25,7 +26,8 @@ class VertexFrame(nn.Module):
     def __init__(self, width: int, mix_views: bool, waves: int) -> None:
         super().__init__()
         self.mix_views = mix_views
-        self.norm, self.weigh = nn.LayerNorm(width), nn.Linear(width, 2, bias=False)
+        self.norm = nn.LayerNorm(width)
+        self.weigh = nn.Linear(width, 2, bias=False)
         nn.init.zeros_(self.weigh.weight)
         self.embed = nn.Linear(2 * _DOUBLINGS + 5 + 4 * waves, width)
         lengths = _LONGEST_WAVE * (_SHORTEST_WAVE / _LONGEST_WAVE) ** torch.linspace(0, 1, waves)
@@ -36,7 +38,8 @@ class VertexFrame(nn.Module):
         logits = self.weigh(self.norm(x)).to(hits.pos.dtype)
         # Both axes are done at once, as one long column. Views share their place along the first.
         whole = hits.event if self.mix_views else hits.group
-        index, count = torch.cat([whole, hits.group + hits.num_groups]), 2 * hits.num_groups
+        index = torch.cat([whole, hits.group + hits.num_groups])
+        count = 2 * hits.num_groups
         at = hits.pos.T.flatten()
         at = at + ops.segment_max(-at, index, count).index_select(0, index)
         prior = -_UPSTREAM_PRIOR * at.view(2, -1)[0]

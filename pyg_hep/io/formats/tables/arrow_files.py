@@ -19,8 +19,10 @@ from pyg_hep.settings import Settings
 
 __all__ = ["METADATA_KEY", "CsvFile", "ParquetFile", "TableDescription", "require_pyarrow"]
 
-FORMAT_VERSION, METADATA_KEY = 1, b"pyg_hep"
-_CSV_CHUNK_BYTES, _LONGEST_LINE = 1 << 22, 1 << 16
+FORMAT_VERSION = 1
+METADATA_KEY = b"pyg_hep"
+_CSV_CHUNK_BYTES = 1 << 22
+_LONGEST_LINE = 1 << 16
 
 
 class TableDescription(Settings):
@@ -53,7 +55,8 @@ class ParquetFile(HitTable):
         super().__init__(file, options)
         require_pyarrow(file.path)
         with file.reporting_damage():
-            schema, self._groups = self._open().schema_arrow, self._open().num_row_groups
+            schema = self._open().schema_arrow
+            self._groups = self._open().num_row_groups
             values = json.loads((schema.metadata or {}).get(METADATA_KEY, "{}"))
             if values.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
                 raise file.error(f"has format version {values['format_version']}; upgrade pyg_hep")
@@ -98,16 +101,15 @@ class CsvFile(HitTable):
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         super().__init__(file, options)
         require_pyarrow(file.path)
-        dialect, size = (
-            file.hold("dialect", lambda: find_dialect(file)),
-            file.absolute.stat().st_size,
-        )
+        dialect = file.hold("dialect", lambda: find_dialect(file))
+        size = file.absolute.stat().st_size
         if len(dialect.above) == len(dialect.names) and are_names(dialect.above, dialect.names):
             raise file.error(
                 f"has a row of units or other text under its header "
                 f"({', '.join(dialect.names[:8])}); delete that row"
             )
-        self._dialect, self._cuts = dialect, [dialect.start]
+        self._dialect = dialect
+        self._cuts = [dialect.start]
         while (at := self._cuts[-1] + _CSV_CHUNK_BYTES) < size - _LONGEST_LINE:
             self._cuts.append(at + len(file.read_bytes(at, _LONGEST_LINE).splitlines(True)[0]))
         self._cuts.append(size)
@@ -120,7 +122,8 @@ class CsvFile(HitTable):
 
         all_names, separator, decimal, *_ = self._dialect
         start, stop = self._cuts[number : number + 2]
-        text, odd_rows = plain_lines(self.file.read_bytes(start, stop - start), self._dialect), []
+        text = plain_lines(self.file.read_bytes(start, stop - start), self._dialect)
+        odd_rows = []
         # Where fields are set apart by semicolons, a point usually marks thousands.
         doubt = separator == ";" and doubtful_number(text)
         if doubt and doubtful_number(self.file.read_bytes(self._cuts[0], _LONGEST_LINE) + text):
@@ -180,7 +183,8 @@ def _column(chunked: Any, name: str, file: InputFile) -> Column:
     from pyarrow import types
 
     rows = chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
-    kind, words = rows.type, None
+    kind = rows.type
+    words = None
     if types.is_dictionary(kind) and _is_numeric(kind.value_type):
         rows = rows.dictionary_decode()
     elif types.is_null(kind) or types.is_decimal(kind):

@@ -9,7 +9,9 @@ from pyg_hep.io.input_file import InputFile
 
 __all__ = ["Dialect", "doubtful_number", "find_dialect", "plain_lines"]
 
-_HEAD_BYTES, _HEAD_LINES, _LEAST_COLUMNS = 1 << 16, 200, 3
+_HEAD_BYTES = 1 << 16
+_HEAD_LINES = 200
+_LEAST_COLUMNS = 3
 _SEPARATORS = "\t", ";", "|", ",", " "
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
@@ -71,7 +73,9 @@ def _single_spaced(text: bytes) -> bytes:
 
 def find_dialect(file: InputFile) -> Dialect | None:
     """The header is the first line of names that is followed by as many fields, with numbers."""
-    head, lines, end = file.read_bytes(0, _HEAD_BYTES), [], 0
+    head = file.read_bytes(0, _HEAD_BYTES)
+    lines = []
+    end = 0
     if b"\0" in head:
         return None
     for line in head.splitlines(keepends=True)[:_HEAD_LINES]:

@@ -12,7 +12,8 @@ from pyg_hep.schema import NONE
 
 __all__ = ["EVENT_CLASS", "from_table", "to_table", "truth_roles"]
 
-EVENT_CLASS, _ENERGY = "true_event_class", "true_event_energy"
+EVENT_CLASS = "true_event_class"
+_ENERGY = "true_event_energy"
 _AXES = "plane", "cell"
 _VERTEX = re.compile(r"true_vertex_(.+)_(plane|cell)")
 

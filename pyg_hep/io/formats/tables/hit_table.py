@@ -125,7 +125,9 @@ class HitTable(Reader):
 
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """The hits in the table's order."""
-        start, stop, ptr = int(self.ptr[first]), int(self.ptr[last]), self._chunk_ptr
+        start = int(self.ptr[first])
+        stop = int(self.ptr[last])
+        ptr = self._chunk_ptr
         chunks = range(int(np.searchsorted(ptr, start, "right")) - 1, np.searchsorted(ptr, stop))
         parts = [
             {
@@ -139,7 +141,8 @@ class HitTable(Reader):
 
     def _scan(self, chunks: int, whole: list[str], facts: list[str]) -> Iterator[NDArray]:
         """Each row's event. The bits of its `facts` count as identifiers, so any change shows."""
-        marker, row = self._hit_roles[0], 0
+        marker = self._hit_roles[0]
+        row = 0
         for number in range(chunks):
             columns = self._columns(
                 number, [*whole, *facts, marker, *self._names.keys() & {"label"}]
@@ -148,7 +151,8 @@ class HitTable(Reader):
             if no_hit.any():
                 self._without_blank_rows(self._columns(number, self._hit_roles))
                 used = ~(no_hit & columns["event"].blanks())
-                columns, no_hit = {r: c.rows(used) for r, c in columns.items()}, no_hit[used]
+                columns = {r: c.rows(used) for r, c in columns.items()}
+                no_hit = no_hit[used]
             self._empty_rows.append(row + np.flatnonzero(no_hit))
             self._counts.append(len(no_hit) - len(self._empty_rows[-1]))
             row += len(no_hit)
@@ -199,7 +203,8 @@ class HitTable(Reader):
         return {role: column.rows(~no_hit) for role, column in columns.items()}
 
     def _decode(self, columns: dict[str, Column]) -> dict[str, NDArray]:
-        marker, columns = self._hit_roles[0], self._without_blank_rows(columns)
+        marker = self._hit_roles[0]
+        columns = self._without_blank_rows(columns)
         axes, value = (("plane", "cell"), "value") if marker == "view" else ("xyz", "energy")
         hits = {
             "pos": np.column_stack([self._numbers(role, columns[role]) for role in axes]),
@@ -240,10 +245,12 @@ class HitTable(Reader):
         """The different texts in the rows that are not blank, and which one each of those has."""
         values, _, words = column.rows(None if column.blank is None else ~column.blank)
         values = as_integers(values, self._names[role], self.file)
-        low, high = int(values.min(initial=0)), int(values.max(initial=0))
+        low = int(values.min(initial=0))
+        high = int(values.max(initial=0))
         if high - low < 1024:
             used = np.bincount(shifted := values - low if low else values) > 0
-            distinct, inverse = low + np.flatnonzero(used), (used.cumsum() - 1).take(shifted)
+            distinct = low + np.flatnonzero(used)
+            inverse = (used.cumsum() - 1).take(shifted)
         else:
             distinct, inverse = np.unique(values, return_inverse=True)
         texts = (str(n) if words is None else words[n] for n in distinct.tolist())

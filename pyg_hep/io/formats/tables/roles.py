@@ -17,8 +17,10 @@ __all__ = [
     "match_columns",
 ]
 
-HIT_ROLES, TRUTH_ROLES = ("view", "plane", "cell", "value"), ("label", "prong")
-CELL_ROLES, PARTICLE_ROLES = ("energy", "x", "y", "z"), ("momentum", "theta", "phi")
+HIT_ROLES = ("view", "plane", "cell", "value")
+TRUTH_ROLES = ("label", "prong")
+CELL_ROLES = ("energy", "x", "y", "z")
+PARTICLE_ROLES = ("momentum", "theta", "phi")
 _LAYOUTS = {HIT_ROLES: TRUTH_ROLES, CELL_ROLES: PARTICLE_ROLES}
 _OTHER_NAMES = {
     "event": ("event_id", "eventid", "event_number"),
@@ -58,7 +60,8 @@ def match_columns(
         # Beside a plane, a time is a further feature of the hit.
         found["plane"] = [name for name in found["plane"] if _plain(name) != "time"]
     if not found["event"]:
-        found["event"], found["evt"] = found["evt"], []
+        found["event"] = found["evt"]
+        found["evt"] = []
     needed = max(_LAYOUTS, key=lambda own: sum(bool(found[r]) + 4 * (r in given) for r in own))
     if missing := [role for role in ("event", *needed) if not found[role]]:
         raise file.error(

@@ -62,7 +62,8 @@ class TableWriter:
             table[event_truth.EVENT_CLASS] = self._named(
                 table[event_truth.EVENT_CLASS], EVENT_CLASSES
             )
-        hits, blank = self._hit_columns(columns), columns.sizes[event] == 0
+        hits = self._hit_columns(columns)
+        blank = columns.sizes[event] == 0
         if blank.any():
             hits = hits.take(pyarrow.array(np.cumsum(~blank) - 1, mask=blank))
         rows = pyarrow.table(table | dict(zip(hits.column_names, hits.columns, strict=True)))
@@ -72,7 +73,8 @@ class TableWriter:
     def _hit_columns(self, columns: HitColumns) -> Any:
         import pyarrow
 
-        hits, (along, across, *depth) = columns.hits, columns.hits["pos"].T
+        hits = columns.hits
+        (along, across, *depth) = columns.hits["pos"].T
         if depth:
             return pyarrow.table(
                 {"x": along, "y": across, "z": depth[0], "energy": hits["x"][:, 0]}

@@ -7,7 +7,8 @@ from pyg_hep import ops
 
 __all__ = ["BETWEEN_CHANNELS", "WITHIN_CHANNELS", "offsets_between_views", "offsets_within_view"]
 
-WITHIN_CHANNELS, BETWEEN_CHANNELS = 12, 4
+WITHIN_CHANNELS = 12
+BETWEEN_CHANNELS = 4
 
 # Features larger than a node's own are learned sooner.
 _SCALE = 2.5
@@ -18,8 +19,10 @@ def offsets_within_view(pos: Tensor, edges: Tensor) -> Tensor:
     along, across = (_offset(axis, edges) for axis in pos.unbind(1))
     squared = 0.25 + along * along + across * across
     nearness = squared.rsqrt()
-    cos, sin = along * nearness, across * nearness
-    cos_twice, sin_twice = cos * cos - sin * sin, 2 * cos * sin
+    cos = along * nearness
+    sin = across * nearness
+    cos_twice = cos * cos - sin * sin
+    sin_twice = 2 * cos * sin
     features = [
         cos,
         sin,

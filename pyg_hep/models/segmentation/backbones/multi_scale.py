@@ -212,12 +212,13 @@ class _Level(nn.Module):
         decoder: nn.ModuleList,
     ) -> None:
         super().__init__()
-        self.size, self.encoder, self.decoder = size, encoder, decoder
-        self.pool, self.unpool = VoxelPool(size), VoxelUnpool()
-        self.widen, self.narrow = (
-            Linear(fine_width + _PLACE_CHANNELS + _CONTENT_CHANNELS, width),
-            Linear(width, fine_width),
-        )
+        self.size = size
+        self.encoder = encoder
+        self.decoder = decoder
+        self.pool = VoxelPool(size)
+        self.unpool = VoxelUnpool()
+        self.widen = Linear(fine_width + _PLACE_CHANNELS + _CONTENT_CHANNELS, width)
+        self.narrow = Linear(width, fine_width)
         self.place = Linear(_PLACE_CHANNELS, fine_width, bias=False)
 
     def pool_from(self, x: Tensor, fine: Points, content: Tensor) -> tuple[Tensor, _Pooled]:
@@ -242,7 +243,8 @@ class _SetBlock(nn.Module):
 
     def __init__(self, width: int, heads: int, whole_event: bool) -> None:
         super().__init__()
-        self.whole_event, self.axes = whole_event, 1 if whole_event else 2
+        self.whole_event = whole_event
+        self.axes = 1 if whole_event else 2
         attention = SetAttentionConv(width, width // heads, heads, self.axes)
         self.block = Block(attention, width, activation=nn.SiLU)
 

@@ -28,7 +28,9 @@ from pyg_hep.schema import NONE
 __all__ = ["LinkedProngs"]
 
 _FRAGMENT_RADIUS = 1.2
-_FRAGMENT_NEIGHBORS, _END_NEIGHBORS, _OTHER_VIEW_NEIGHBORS = 8, 10, 8
+_FRAGMENT_NEIGHBORS = 8
+_END_NEIGHBORS = 10
+_OTHER_VIEW_NEIGHBORS = 8
 # Fragments are joined from this logit on, which leaves doubtful cases to the pieces.
 _CERTAIN = 1.0
 # A piece on its own is rarely a whole prong, so pieces are joined on less than even odds.
@@ -70,7 +72,8 @@ class LinkedProngs(EmbeddedProngs):
         width = backbone.out_channels
         self.voxel_size = backbone.fragment_size
         self.norm = nn.LayerNorm(width)
-        self.fragments, self.pieces = _PairScorer(width, channels), _PairScorer(width, channels)
+        self.fragments = _PairScorer(width, channels)
+        self.pieces = _PairScorer(width, channels)
 
     def pair_loss(self, outputs: HitOutputs, prong: Tensor) -> Tensor | float:
         """That of both perceptrons, on the clusters that the hits of true prongs form."""
@@ -88,8 +91,10 @@ class LinkedProngs(EmbeddedProngs):
         return prong - ops.look_up(counts.cumsum(0) - counts, hits.event)
 
     def _steps(self, outputs: HitOutputs) -> Iterator[_Links]:
-        hits, head = outputs.hits, at_least_float32(outputs.prong_features)
-        embedding, seed_score = head[:, :-1], head[:, -1]
+        hits = outputs.hits
+        head = at_least_float32(outputs.prong_features)
+        embedding = head[:, :-1]
+        seed_score = head[:, -1]
         features = torch.cat([at_least_float32(self.norm(outputs.features)), embedding], dim=1)
 
         voxel = ops.assign_voxels(hits.pos, self.voxel_size, hits.group).voxel
@@ -137,7 +142,8 @@ class _PairScorer(nn.Module):
 def _pairs_of_fragments(fragments: Clusters, voxel_size: tuple[float, float]) -> Tensor:
     """Neighbours with only a small gap between them. Wider gaps are left to the pieces."""
     pairs = fragments.centres.nearest_in_view(_FRAGMENT_NEIGHBORS)
-    low, high = fragments.lowest[:, :2], fragments.highest[:, :2]
+    low = fragments.lowest[:, :2]
+    high = fragments.highest[:, :2]
     first, second = pairs.unbind()
     ahead = low.index_select(0, first) - high.index_select(0, second)
     behind = low.index_select(0, second) - high.index_select(0, first)
@@ -165,7 +171,8 @@ def _pairs_of_pieces(pieces: Clusters) -> Tensor:
 
 def _link_loss(links: _Links, prong: Tensor) -> Tensor:
     """Cross-entropy against the clusters' main prongs. A cluster's pairs weigh as its hits do."""
-    count, (other, own) = len(links.clusters.size), links.pairs
+    count = len(links.clusters.size)
+    (other, own) = links.pairs
     part, cluster = ops.assign_voxels(prong.unsqueeze(1).double(), 1, links.cluster)
     merit = (part.bincount()[part] << 32) + prong
     main = cluster.new_zeros(count).scatter_reduce(0, links.cluster, merit, "amax") & 0xFFFFFFFF
