@@ -15,7 +15,7 @@ _LEAST_SPAN = 2.0
 
 
 class Prongs(NamedTuple):
-    """A row a prong, by event and then by number. A view with no hit of it has NaN geometry."""
+    """One row per prong, by event and then by number. A view with no hit of it has NaN geometry."""
 
     event: NDArray
     prong: NDArray

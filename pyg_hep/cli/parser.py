@@ -30,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         if run not in (commands.show, commands.export):
             sub.add_argument("--quiet", action="store_true", help="show no progress bar")
-        threads = "CPU threads a process (default: all cores)"
+        threads = "CPU threads per process (default: all cores)"
         sub.add_argument("--threads", type=_positive(int), metavar="N", help=threads)
         if run is not commands.simulate:
             plugin = "a Python file of yours that registers a reader or a part of a model"
@@ -71,7 +71,9 @@ def build_parser() -> argparse.ArgumentParser:
         help="the file to write, with tables of hits, prongs and events",
     )
     add("--model", help=f"{_MODEL} (default: nova-hpst or argon-hpst, by the file's views)")
-    add("--batch-size", type=_positive(int), metavar="N", help="events a batch (default: by size)")
+    add(
+        "--batch-size", type=_positive(int), metavar="N", help="events per batch (default: by size)"
+    )
 
     _generate_arguments(command(commands.generate))
 
@@ -161,11 +163,11 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--seed", type=int, metavar="N", help="the same seed gives the same events (default: fresh)"
     )
-    add("--jobs", type=_positive(int), metavar="N", help="processes (default: one a core)")
+    add("--jobs", type=_positive(int), metavar="N", help="processes (default: one per core)")
     add = parser.add_argument_group("nova and argon").add_argument
     add("--energy", **span, help="of the neutrino, in GeV (default: like the detector's beam)")
     mean: dict[str, Any] = {"type": float, "metavar": "MEAN"}
-    add("--cosmic-rays", **mean, help="muons an event (default: 0 for nova, 0.6 for argon)")
+    add("--cosmic-rays", **mean, help="muons per event (default: 0 for nova, 0.6 for argon)")
     add("--pile-up", **mean, help="nova: further interactions an event (default: 0)")
     add = parser.add_argument_group("calorimeter").add_argument
     add("--particle", help="pi+, pi-, e-, e+, gamma, mu-, proton, neutron, ... (default: pi+)")

@@ -10,7 +10,7 @@ _LABELS |= {name: f"paper's {name}" for name in ("efficiency", "purity")}
 
 
 def format_fields(fields: Mapping[str, Any]) -> str:
-    """A line a field."""
+    """One line per field."""
     width = max(len(name) for name in fields)
     return "\n".join(f"{_label(name):{width}}  {_text(value)}" for name, value in fields.items())
 
@@ -26,7 +26,7 @@ def format_scores(scores: Mapping[str, Any]) -> str:
 
 
 def format_shower_scores(scores: Mapping[str, Any]) -> str:
-    """What `evaluate` returned for showers: a row a generator, under Geant4 against itself."""
+    """What `evaluate` returned for showers: one row per generator, under Geant4 against itself."""
     rows = [["", "classified", "voxel AUC", "strong AUC", "EMD GeV", "EMD voxels", "EMD z mm"]]
     for name, row in [
         ("Geant4, half against half", scores["geant4"]),

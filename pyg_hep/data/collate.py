@@ -95,7 +95,7 @@ def with_hit_attributes(data: HeteroData, views: Sequence[str], **attributes: Te
 
 
 def with_event_attributes(data: HeteroData, **attributes: Tensor) -> HeteroData:
-    """A shallow copy of `data` with new attributes, which have a row an event."""
+    """A shallow copy of `data` with new attributes, which have one row per event."""
     data = copy.copy(data)
     for name, rows in attributes.items():
         data[name] = rows.to(data.node_stores[0].pos.device)

@@ -1,4 +1,4 @@
-"""One reader a format, in NumPy. These names are what a reader of your own needs."""
+"""One reader per format, in NumPy. These names are what a reader of your own needs."""
 
 from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.input_file import InputFile

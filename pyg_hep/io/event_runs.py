@@ -1,4 +1,4 @@
-"""Finds the events in a table that has a row a hit."""
+"""Finds the events in a table that has one row per hit."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -90,7 +90,7 @@ class HDF5Writer:
             self._file.attrs[name] = value
 
     def extend_identifiers(self, columns: dict[str, NDArray]) -> None:
-        """Add to datasets with a row an event, which the attribute `identifiers` lists."""
+        """Add to datasets with one row per event, which the attribute `identifiers` lists."""
         if columns and "identifiers" not in self._file.attrs:
             self.set_attributes(identifiers=list(columns))
         for name, rows in columns.items():

@@ -46,9 +46,9 @@ class HitColumns:
     sizes: NDArray
     """Hits in each event."""
     events: dict[str, NDArray]
-    """Identifiers and any truth, with a row an event."""
+    """Identifiers and any truth, with one row per event."""
     hits: dict[str, NDArray]
-    """`view`, `pos`, `x`, any features, and any true `y` and `prong`, with a row a hit."""
+    """`view`, `pos`, `x`, any features, and any true `y` and `prong`, with one row per hit."""
 
     @cached_property
     def ptr(self) -> NDArray:

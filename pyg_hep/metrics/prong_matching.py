@@ -47,7 +47,7 @@ class ProngScores:
         """The sum of the adjusted Rand index, and the events that have a true prong."""
 
     def update(self, event: NDArray, label: NDArray, true: NDArray, predicted: NDArray) -> Matches:
-        """Add whole events. Each array has a row a hit, in any order, with -1 for none."""
+        """Add whole events. Each array has one row per hit, in any order, with -1 for none."""
         in_true = true != NONE
         in_predicted = predicted != NONE
         self.prong_hits += int(in_true.sum())

@@ -23,7 +23,7 @@ def shower_features(
     cell: NDArray,
     energy: NDArray,
 ) -> NDArray:
-    """A row a shower, from its particle and the result of `Grid.read_out`.
+    """One row per shower, from its particle and the result of `Grid.read_out`.
 
     It covers the profile along z, the spread about the shower's own axis, the spectrum of cell
     energies, how often cells have a neighbour in each direction, and the connected clusters.

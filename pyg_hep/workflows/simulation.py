@@ -42,7 +42,7 @@ def simulate(
         out: The HDF5 file to write.
         seed: The same seed gives the same events, with any number of jobs. The default is a fresh
             one, which the file stores.
-        jobs: Worker processes. The default is one a core.
+        jobs: Worker processes. The default is one per core.
         overwrite: Replace `out` even if it is not an earlier output of this call.
         progress: Show a progress bar.
         **settings: Those of `NovaSetup`, `ArgonSetup` or `CalorimeterSetup` in `pyg_hep.sim`.

@@ -1,4 +1,4 @@
-"""Events that are in memory already: dense maps, or columns with a row a hit."""
+"""Events that are in memory already: dense maps, or columns with one row per hit."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

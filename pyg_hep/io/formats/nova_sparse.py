@@ -1,4 +1,4 @@
-"""Sparse pixel maps, as NOvA and DUNE save them: four datasets with a row a hit."""
+"""Sparse pixel maps, as NOvA and DUNE save them: four datasets with one row per hit."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -27,7 +27,7 @@ _MUON_ENDS = b"Decay", b"muMinusCaptureAtRest", b"muPlusCaptureAtRest"
 
 
 class Particles(NamedTuple):
-    """A row a particle."""
+    """One row per particle."""
 
     parent: NDArray
     """The row of its parent, or -1."""

@@ -51,7 +51,7 @@ def lit_voxels(images: NDArray, centres: NDArray) -> tuple[NDArray, NDArray]:
 
 
 class ShowerFile(Reader):
-    """A table with a padded row a shower. A layout says how to find the cells in its rows."""
+    """A table with a padded row per shower. A layout says how to find the cells in its rows."""
 
     table: str
     file: HDF5File
@@ -163,4 +163,4 @@ class ShowerWriter(HDF5Writer, ABC):
 
     @abstractmethod
     def _datasets(self, columns: HitColumns) -> dict[str, NDArray]:
-        """Datasets with a row a shower."""
+        """Datasets with one row per shower."""

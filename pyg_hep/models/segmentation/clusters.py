@@ -16,7 +16,7 @@ PAIR_CHANNELS = 16
 
 
 class Clusters(NamedTuple):
-    """A row a cluster. Lengths are in pixels."""
+    """One row per cluster. Lengths are in pixels."""
 
     centres: Points
     size: Tensor

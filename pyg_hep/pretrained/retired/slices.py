@@ -40,7 +40,7 @@ class Pieces(NamedTuple):
         return cls(name, size * (size >= _LARGE_PIECE))
 
     def crowding(self, hits: Points) -> Tensor:
-        """Each event's large pieces a view, weighed so that one dominant piece gives about 1."""
+        """Each event's large pieces per view, weighed so that one dominant piece gives about 1."""
         columns = torch.stack([self.size.clamp(max=1), self.size], dim=1)
         total, squares = ops.segment_sum(columns, hits.event, hits.num_events).unbind(1)
         return total * total / (squares.clamp(min=1) * len(hits.views))

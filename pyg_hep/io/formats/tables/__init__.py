@@ -1,4 +1,4 @@
-"""Tables with a row a hit: CSV, Parquet, or columns in memory."""
+"""Tables with one row per hit: CSV, Parquet, or columns in memory."""
 
 from pyg_hep.io.formats.tables.arrow_files import CsvFile, ParquetFile
 from pyg_hep.io.formats.tables.hit_table import Column, HitTable

@@ -190,7 +190,7 @@ def _column(chunked: Any, name: str, file: InputFile) -> Column:
     elif types.is_null(kind) or types.is_decimal(kind):
         rows = rows.cast(pyarrow.float64())
     elif types.is_nested(kind):
-        raise file.error(f"expected a row a hit, but {name} holds {kind}")
+        raise file.error(f"expected one row per hit, but {name} holds {kind}")
     elif not _is_numeric(kind):
         coded = rows.dictionary_encode()
         words = [

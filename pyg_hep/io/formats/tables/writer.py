@@ -1,4 +1,4 @@
-"""Writes events as a table with a row a hit."""
+"""Writes events as a table with one row per hit."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
