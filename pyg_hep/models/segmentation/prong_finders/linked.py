@@ -27,17 +27,19 @@ from pyg_hep.schema import NONE
 
 __all__ = ["LinkedProngs"]
 
-_FRAGMENT_RADIUS = 1.2
+_FRAGMENT_RADIUS = 1.2  # in the embedding
 _FRAGMENT_NEIGHBORS = 8
+_MOST_GAP = 1.4  # between neighbouring fragments, in voxels
+# A piece is paired with this many by each of its ends, in each other view, and by their size.
 _END_NEIGHBORS = 10
 _OTHER_VIEW_NEIGHBORS = 8
+_LARGEST_PIECES = 12
 # Fragments are joined from this logit on, which leaves doubtful cases to the pieces.
 _CERTAIN = 1.0
 # A piece on its own is rarely a whole prong, so pieces are joined on less than even odds.
 _LIKELY = -0.8
-_MOST_GAP = 1.4  # in voxels
-_LINK_WIDTH = 64
-_LINK_WEIGHT = 0.7
+_SCORER_WIDTH = 64
+_LOSS_WEIGHT = 0.7
 
 
 class _Links(NamedTuple):
@@ -50,9 +52,9 @@ class _Links(NamedTuple):
     logit: Tensor
 
     def weight(self) -> Tensor:
-        """The geometric mean of each pair's sizes."""
+        """How many pairs of hits each pair of clusters stands for."""
         size = self.clusters.size
-        return (ops.look_up(size, self.pairs[0]) * ops.look_up(size, self.pairs[1])).sqrt()
+        return ops.look_up(size, self.pairs[0]) * ops.look_up(size, self.pairs[1])
 
     def joined(self, least_logit: float) -> Tensor:
         """For each hit, a number that it shares with the hits that are now joined to it."""
@@ -79,7 +81,7 @@ class LinkedProngs(EmbeddedProngs):
         """That of both perceptrons, on the clusters that the hits of true prongs form."""
         rows = (prong != NONE).nonzero().squeeze(1)
         steps = self._steps(outputs.rows(rows)) if len(rows) else ()
-        return _LINK_WEIGHT * sum(_link_loss(links, prong[rows]) for links in steps)
+        return _LOSS_WEIGHT * sum(_link_loss(links, prong[rows]) for links in steps)
 
     def assign(self, outputs: HitOutputs) -> Tensor:
         """The prong of each hit, counted from 0 in each event."""
@@ -117,10 +119,10 @@ class _PairScorer(nn.Module):
     def __init__(self, width: int, embedding_channels: int) -> None:
         super().__init__()
         self.embedding_channels = embedding_channels
-        self.own = Linear(width + embedding_channels + SHAPE_CHANNELS, 2 * _LINK_WIDTH)
-        self.relation = Linear(PAIR_CHANNELS + embedding_channels, _LINK_WIDTH, bias=False)
-        self.hidden = Linear(_LINK_WIDTH, _LINK_WIDTH)
-        self.output = Linear(_LINK_WIDTH, 1)
+        self.own = Linear(width + embedding_channels + SHAPE_CHANNELS, 2 * _SCORER_WIDTH)
+        self.relation = Linear(PAIR_CHANNELS + embedding_channels, _SCORER_WIDTH, bias=False)
+        self.hidden = Linear(_SCORER_WIDTH, _SCORER_WIDTH)
+        self.output = Linear(_SCORER_WIDTH, 1)
 
     def forward(self, features: Tensor, index: Tensor, clusters: Clusters, pairs: Tensor) -> Tensor:
         """`features` are the hits', and end in their embedding."""
@@ -154,31 +156,59 @@ def _pairs_of_fragments(fragments: Clusters, voxel_size: tuple[float, float]) ->
 
 
 def _pairs_of_pieces(pieces: Clusters) -> Tensor:
-    """Those whose ends are near in one view, and those of other views with the nearest extent."""
+    """Each piece with its likely partners, once."""
+    found = [_with_near_ends(pieces), _with_the_largest(pieces)]
+    if len(pieces.centres.views) > 1:
+        found.append(_with_a_like_extent(pieces))
+    other, own = torch.cat(found, dim=1).unbind()
+    count = pieces.size.size(0)
+    key = (own * count + other).unique()
+    torch._check(key.size(0) > 0)  # each piece is paired with itself
+    own = key // count
+    return torch.stack([key - own * count, own])
+
+
+def _with_near_ends(pieces: Clusters) -> Tensor:
+    """Pieces of one view, one of which may continue the other."""
     centres = pieces.centres
     ends = replace(centres, pos=torch.cat(pieces.ends()), group=centres.group.repeat(2))
     piece = torch.arange(centres.pos.size(0), device=centres.pos.device).repeat(2)
-    pairs = ops.look_up(piece, ends.nearest_in_view(_END_NEIGHBORS))
-    if len(centres.views) == 1:
-        return pairs
+    return ops.look_up(piece, ends.nearest_in_view(_END_NEIGHBORS))
+
+
+def _with_the_largest(pieces: Clusters) -> Tensor:
+    """The far sparks of a shower would otherwise never be compared with its trunk."""
+    smallness = 1 / pieces.size.unsqueeze(1)
+    event = pieces.centres.event
+    return ops.knn(smallness, torch.zeros_like(smallness), _LARGEST_PIECES, event, event).flip(0)
+
+
+def _with_a_like_extent(pieces: Clusters) -> Tensor:
+    """Pieces of other views that begin and end at about the same place along the shared axis."""
+    centres = pieces.centres
     # Of many pieces with one extent, each gets those at its own place in the other view.
     across = centres.pos[:, 1:]
     across = across - centres.reduced(ops.segment_mean, across, centres.group)
     extent = torch.cat([pieces.lowest[:, :1], pieces.highest[:, :1], across / 100], dim=1)
-    between = replace(centres, pos=extent).nearest_in_other_views(_OTHER_VIEW_NEIGHBORS, dims=3)
-    return torch.cat([pairs, between], dim=1)
+    return replace(centres, pos=extent).nearest_in_other_views(_OTHER_VIEW_NEIGHBORS, dims=3)
 
 
 def _link_loss(links: _Links, prong: Tensor) -> Tensor:
     """Cross-entropy against the clusters' main prongs. A cluster's pairs weigh as its hits do."""
-    count = len(links.clusters.size)
-    (other, own) = links.pairs
-    part, cluster = ops.assign_voxels(prong.unsqueeze(1).double(), 1, links.cluster)
-    merit = (part.bincount()[part] << 32) + prong
-    main = cluster.new_zeros(count).scatter_reduce(0, links.cluster, merit, "amax") & 0xFFFFFFFF
-    weight = links.weight() * (own != other)
-    weight *= (links.clusters.size / ops.segment_sum(weight, own, count).clamp(min=1))[own]
+    other, own = links.pairs
+    size = links.clusters.size
+    main = _main_prongs(links.cluster, prong, len(size))
+    weight = links.weight().sqrt() * (own != other)
+    weight *= (size / ops.segment_sum(weight, own, len(size)).clamp(min=1))[own]
     same = (main[own] == main[other]).to(weight)
     return functional.binary_cross_entropy_with_logits(
         links.logit.to(weight), same, weight, reduction="sum"
     )
+
+
+def _main_prongs(cluster: Tensor, prong: Tensor, clusters: int) -> Tensor:
+    """The true prong that most of each cluster's hits belong to."""
+    part = ops.assign_voxels(prong.unsqueeze(1).double(), 1, cluster).voxel
+    # The count goes in the high bits, so that the maximum carries its prong in the low ones.
+    votes = (part.bincount()[part] << 32) + prong
+    return cluster.new_zeros(clusters).scatter_reduce(0, cluster, votes, "amax") & 0xFFFFFFFF
