@@ -37,10 +37,12 @@ class Clusters(NamedTuple):
         centre = ops.segment_mean(hits.pos, index, count)
         along, across = (hits.pos - centre.index_select(0, index)).unbind(1)
         terms = [torch.ones_like(along), value, along * along, across * across, along * across]
-        size, value, aa, cc, ac = ops.segment_sum(torch.stack(terms, 1), index, count).unbind(1)
-        # The small term gives a round cluster an axis that rounding does not decide.
-        cos_twice = aa - cc + 0.013 * size
-        sin_twice = 2 * ac + 0.007 * size
+        sums = ops.segment_sum(torch.stack(terms, 1), index, count)
+        size, value, along_squares, across_squares, products = sums.unbind(1)
+        # The principal axis, from the cosine and sine of twice its angle. The small terms give a
+        # round cluster an axis that rounding does not decide.
+        cos_twice = along_squares - across_squares + 0.013 * size
+        sin_twice = 2 * products + 0.007 * size
         anisotropy = (cos_twice.square() + sin_twice.square()).sqrt()
         cos = (0.5 + 0.5 * cos_twice / anisotropy).clamp(0, 1).sqrt()
         sin = (0.5 - 0.5 * cos_twice / anisotropy).clamp(0, 1).sqrt() * sin_twice.sign()
@@ -53,7 +55,7 @@ class Clusters(NamedTuple):
             size,
             value,
             torch.stack([cos, sin], dim=1),
-            anisotropy / (aa + cc + 0.3 * size),
+            anisotropy / (along_squares + across_squares + 0.3 * size),
             -ends[:, :3],
             ends[:, 3:],
         )
@@ -89,25 +91,33 @@ class Clusters(NamedTuple):
         ends = [(p - q).square().sum(dim=0) for p in (a.start, a.end) for q in (b.start, b.end)]
         gaps = (a.lowest - b.highest).maximum(b.lowest - a.highest)
         same_view = (a.view == b.view).to(offset)[0]
+        off_a_axis = _cross(a.axis, offset).abs()
+        off_b_axis = _cross(b.axis, offset).abs()
+        sine_between_axes = _cross(a.axis, b.axis).abs()
+        end_to_end = torch.stack(ends).amin(dim=0).log1p() / 2
+        # An angle counts only as far as its cluster is a line.
         within_view = [
             torch.ones_like(distance),
             distance.log() - 1,
-            torch.stack(ends).amin(dim=0).log1p() / 2 - 1,
+            end_to_end - 1,
             _signed_log(gaps[1]),
-            _cross(a.axis, offset).abs().log1p() - 1,
-            _cross(b.axis, offset).abs().log1p() - 1,
-            a.elongation[0] * (_cross(a.axis, offset).abs() / distance + 0.05).log(),
-            b.elongation[0] * (_cross(b.axis, offset).abs() / distance + 0.05).log(),
-            (a.elongation * b.elongation)[0] * (_cross(a.axis, b.axis).abs() + 0.05).log(),
+            off_a_axis.log1p() - 1,
+            off_b_axis.log1p() - 1,
+            a.elongation[0] * (off_a_axis / distance + 0.05).log(),
+            b.elongation[0] * (off_b_axis / distance + 0.05).log(),
+            (a.elongation * b.elongation)[0] * (sine_between_axes + 0.05).log(),
         ]
+        start_shift = a.lowest[0] - b.lowest[0]
+        end_shift = a.highest[0] - b.highest[0]
+        value_ratio = (a.value[0] + 0.1) / (b.value[0] + 0.1)
         any_views = [
             _signed_log(gaps[0]),
             _signed_log(offset[0]),
-            _signed_log(a.lowest[0] - b.lowest[0]),
-            _signed_log(a.highest[0] - b.highest[0]),
-            (a.lowest[0] - b.lowest[0]).abs().log1p() - 1,
-            (a.highest[0] - b.highest[0]).abs().log1p() - 1,
-            2 * ((a.value[0] + 0.1) / (b.value[0] + 0.1)).log().abs() - 1,
+            _signed_log(start_shift),
+            _signed_log(end_shift),
+            start_shift.abs().log1p() - 1,
+            end_shift.abs().log1p() - 1,
+            2 * value_ratio.log().abs() - 1,
         ]
         return torch.cat([torch.stack(within_view) * same_view, torch.stack(any_views)]).T
 

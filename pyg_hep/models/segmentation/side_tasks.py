@@ -21,19 +21,26 @@ DIRECTION_CHANNELS = 8
 def shape_loss(estimates: Tensor, prong: Tensor, value: Tensor, hits: Points) -> Tensor:
     """The loss, summed over hits that have a prong. `value` (N, 1) is in typical hits."""
     keys, index = (prong * hits.num_events + hits.event).unique(return_inverse=True)
-    along = hits.pos[:, :1]
-    ones = torch.ones_like(value)
+    prongs = len(keys)
     views = len(hits.views)
-    signed = torch.cat([along, -along], dim=1)
-    half = index * views + hits.view
-    size = ops.segment_sum(torch.cat([ones, value.abs()], dim=1), index, len(keys))[index]
-    to_ends = ops.segment_max(signed, index, len(keys))[index] - signed
-    to_centre = ops.segment_mean(hits.pos, half, len(keys) * views)[half] - hits.pos
-    share = ops.segment_sum(ones, half, len(keys) * views)[half] / size[:, :1]
-    density = size[:, 1:] / size[:, :1]
-    shapes = size.log1p() - 3, (to_ends / 2).log1p() - 1.5, (to_centre / 3).asinh()
-    truth = torch.cat([*shapes, 3 * share - 1.5, 2 * (density + 0.1).log()], dim=1)
-    return (hit_errors(estimates, truth) * (prong != NONE)).sum()
+    in_view = index * views + hits.view  # the part of the prong that the hit's view sees
+    ones = torch.ones_like(value)
+
+    hits_and_value = ops.segment_sum(torch.cat([ones, value.abs()], dim=1), index, prongs)[index]
+    count, total = hits_and_value.split(1, dim=1)
+    signed = torch.cat([hits.pos[:, :1], -hits.pos[:, :1]], dim=1)
+    to_ends = ops.segment_max(signed, index, prongs)[index] - signed
+    to_centre = ops.segment_mean(hits.pos, in_view, prongs * views)[in_view] - hits.pos
+    share_in_view = ops.segment_sum(ones, in_view, prongs * views)[in_view] / count
+    # Each is scaled to be of order one.
+    truth = [
+        hits_and_value.log1p() - 3,
+        (to_ends / 2).log1p() - 1.5,
+        (to_centre / 3).asinh(),
+        3 * share_in_view - 1.5,
+        2 * (total / count + 0.1).log(),
+    ]
+    return (hit_errors(estimates, torch.cat(truth, dim=1)) * (prong != NONE)).sum()
 
 
 def direction_loss(estimates: Tensor, prong: Tensor, value: Tensor, hits: Points) -> Tensor:

@@ -28,25 +28,24 @@ def pair_features(offset: Tensor, view: Tensor, size: tuple[float, float], edges
         view.to(along),
     )
     source, target = edges.unbind()
-    a, c, cos, sin, outward, other = (
-        p.index_select(0, source) - p.index_select(0, target) for p in places
+    step_along, step_across, step_cos, step_sin, outward, view_step = (
+        place.index_select(0, source) - place.index_select(0, target) for place in places
     )
-    same = 1 - other.abs().clamp(max=1)
-    depth = 1 + a * a
-    turn = 1 + cos * cos + sin * sin
-    distance = depth + c * c
-    near = same * distance.rsqrt()
-    forward = a * near
-    sideways = c * near
-    features = [
-        *(a * depth.rsqrt(), depth.log() / 2, outward, 2 * same - 1),
-        *(
-            same * distance.log() / 2,
-            2 * near,
-            sideways,
-            2 * forward * sideways,
-            sideways * sideways,
-        ),
-        *(same * turn.log() / 2, 2 * same * turn.rsqrt(), (1 + cos * cos).log() / 2),
+    same_view = 1 - view_step.abs().clamp(max=1)
+    # Squares, with 1 added so that their logarithms stay finite.
+    depth = 1 + step_along * step_along
+    distance = depth + step_across * step_across
+    turn = 1 + step_cos * step_cos + step_sin * step_sin
+    nearness = same_view * distance.rsqrt()
+    forward = step_along * nearness
+    sideways = step_across * nearness
+    in_any_views = [step_along * depth.rsqrt(), depth.log() / 2, outward, 2 * same_view - 1]
+    by_distance = [same_view * distance.log() / 2, 2 * nearness]
+    by_direction = [sideways, 2 * forward * sideways, sideways * sideways]
+    by_angle_from_vertex = [
+        same_view * turn.log() / 2,
+        2 * same_view * turn.rsqrt(),
+        (1 + step_cos * step_cos).log() / 2,
     ]
+    features = [*in_any_views, *by_distance, *by_direction, *by_angle_from_vertex]
     return torch.stack(features).T.contiguous()

@@ -93,6 +93,7 @@ class LinkedProngs(EmbeddedProngs):
         return prong - ops.look_up(counts.cumsum(0) - counts, hits.event)
 
     def _steps(self, outputs: HitOutputs) -> Iterator[_Links]:
+        """The scored pairs of fragments, and then those of pieces."""
         hits = outputs.hits
         head = at_least_float32(outputs.prong_features)
         embedding = head[:, :-1]
@@ -101,16 +102,18 @@ class LinkedProngs(EmbeddedProngs):
 
         voxel = ops.assign_voxels(hits.pos, self.voxel_size, hits.group).voxel
         within = ops.cluster_embeddings(embedding, seed_score, voxel, _FRAGMENT_RADIUS)
-        index, found = ops.assign_voxels(within.unsqueeze(1), 1, voxel)
-        fragments = Clusters.of(hits, outputs.value, index, found.size(0))
+        fragment, voxels = ops.assign_voxels(within.unsqueeze(1), 1, voxel)
+        fragments = Clusters.of(hits, outputs.value, fragment, voxels.size(0))
         pairs = _pairs_of_fragments(fragments, self.voxel_size)
-        links = _Links(index, fragments, pairs, self.fragments(features, index, fragments, pairs))
+        logit = self.fragments(features, fragment, fragments, pairs)
+        links = _Links(fragment, fragments, pairs, logit)
         yield links
 
-        index, found = ops.assign_voxels(hits.pos * 0, 1, links.joined(_CERTAIN))
-        pieces = Clusters.of(hits, outputs.value, index, found.size(0))
+        # With all hits at one place, this only numbers the joined fragments from 0 up.
+        piece, names = ops.assign_voxels(hits.pos * 0, 1, links.joined(_CERTAIN))
+        pieces = Clusters.of(hits, outputs.value, piece, names.size(0))
         pairs = _pairs_of_pieces(pieces)
-        yield _Links(index, pieces, pairs, self.pieces(features, index, pieces, pairs))
+        yield _Links(piece, pieces, pairs, self.pieces(features, piece, pieces, pairs))
 
 
 class _PairScorer(nn.Module):
@@ -134,7 +137,8 @@ class _PairScorer(nn.Module):
         hidden = self.relation(torch.cat([clusters.relations(pairs), apart.log1p()], dim=1))
         both = first.index_select(0, pairs[0]) + second.index_select(0, pairs[1])
         correction = on_padded_rows(self._correction, hidden + both.to(hidden.dtype))
-        return 3 - 2 * apart.sum(dim=1).log1p() + correction.squeeze(1)
+        by_embedding = 3 - 2 * apart.sum(dim=1).log1p()
+        return by_embedding + correction.squeeze(1)
 
     def _correction(self, hidden: Tensor) -> Tensor:
         """To what the embedding alone says."""
