@@ -35,7 +35,8 @@ class ShowerScorer:
             # On different grids or thresholds, a classifier would only learn the difference.
             if sample.voxels.grid != self._truth.voxels.grid:
                 raise InputError(
-                    f"{files[name].name}: has {sample.grid}, but {truth.name} has {self._truth.grid}"
+                    f"{files[name].name}: has {sample.grid}, "
+                    f"but {truth.name} has {self._truth.grid}"
                 )
 
     def score(self, progress: bool) -> dict[str, Any]:
