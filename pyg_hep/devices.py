@@ -10,16 +10,19 @@ __all__ = ["choose_device", "usable_gpus"]
 
 
 def usable_gpus() -> int:
-    """How many there are. Torch also counts those whose driver is too old for it."""
+    """The number of GPUs that work. Torch's own count includes those with too old a driver."""
     with warnings.catch_warnings(action="ignore"):
         return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def choose_device(name: str | None = None) -> torch.device:
     """`cpu`, `cuda` or `cuda:N`. The default is the GPU, if there is one."""
-    gpus = [f"cuda:{number}" for number in range(usable_gpus())]
+    gpus = usable_gpus()
+    offered = ["cpu"]
+    if gpus:
+        offered.append("cuda")
+        offered += [f"cuda:{number}" for number in range(gpus)]
     name = name or ("cuda" if gpus else "cpu")
-    offered = ["cpu", *["cuda"] * bool(gpus), *gpus]
     if name not in offered:
         raise InputError(f"there is no device {name}; this machine has {', '.join(offered)}")
     return torch.device(name)

@@ -1,5 +1,6 @@
 """Shuffled training batches, from files that need not fit in memory."""
 
+import math
 from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from pyg_hep.io.hits import HitColumns, cut_into_runs
 
 __all__ = ["ShuffledBatches", "Step"]
 
-# Compressed files are fast to read only in order, so runs of events are shuffled first.
+# Compressed files are fast to read only in order, so they are read in runs of consecutive events.
 _RUN_HITS = 1 << 15
 _RUNS_PER_WINDOW = 32
 
@@ -25,10 +26,10 @@ class Step(NamedTuple):
     batch: Batch
     epoch: int
     number: int
-    """Its place in its pass."""
+    """The step's place in its pass over the data."""
     ends_pass: bool
     events: int
-    """In the batches of all processes."""
+    """The number of events in the batches of all processes together."""
     weight: float
     """The batch's size over the mean of all processes, so that each hit or shower counts alike."""
 
@@ -36,7 +37,9 @@ class Step(NamedTuple):
 class ShuffledBatches:
     """Pass after pass, each of which gives every event once, in a new order.
 
-    Runs of events from all over the files fill a window, which is shuffled and cut into batches.
+    Runs of consecutive events, from all over the files, fill a window in memory. The window is
+    shuffled and cut into batches.
+
     The order follows from the seed and the events' sizes alone. So a run can start again at any
     step, and processes agree on their shares without reading one another's.
 
@@ -44,8 +47,8 @@ class ShuffledBatches:
         dataset: The events.
         events: The positions to use, in rising order. There must be one for each process.
         seed: Decides the order.
-        batch_hits: Hits a batch. Its events have similar sizes, so little is lost to padding.
-        batch_events: Or this many events a batch, of any size. A generator needs that: batches
+        batch_hits: Hits per batch. Its events have similar sizes, so little is lost to padding.
+        batch_events: Or this many events per batch, of any size. A generator needs that: batches
             of equal hits would make large showers look more common than they are.
         processes: How many share each step.
     """
@@ -59,72 +62,108 @@ class ShuffledBatches:
         batch_events: int | None = None,
         processes: int = 1,
     ) -> None:
-        self.dataset, self.seed, self.processes = dataset, seed, processes
-        self.batch_hits, self.batch_events, self.sizes = batch_hits, batch_events, dataset.sizes
+        self.dataset = dataset
+        self.seed = seed
+        self.batch_hits = batch_hits
+        self.batch_events = batch_events
+        self.processes = processes
+        self.sizes = dataset.sizes
         # Several processes need many runs each, or their shares would differ in size.
-        most = None if processes == 1 else max(len(events) // (_RUNS_PER_WINDOW * processes), 1)
-        self.runs = [events[run] for run in cut_into_runs(self.sizes[events], _RUN_HITS, most)]
+        max_run_events = None
+        if processes > 1:
+            max_run_events = max(len(events) // (_RUNS_PER_WINDOW * processes), 1)
+        runs = cut_into_runs(self.sizes[events], _RUN_HITS, max_run_events)
+        self.runs = [events[run] for run in runs]
 
     def steps(self, rank: int = 0, epoch: int = 0, skip: int = 0) -> Iterator[Step]:
         """One process's steps, without end, after `skip` steps of the pass `epoch`."""
-        for number in count(epoch):
-            yield from self.one_pass(rank, number, skip if number == epoch else 0)
+        yield from self.one_pass(rank, epoch, skip)
+        for later_epoch in count(epoch + 1):
+            yield from self.one_pass(rank, later_epoch)
 
     def one_pass(self, rank: int = 0, epoch: int = 0, skip: int = 0) -> Iterator[Step]:
         """One process's steps in one pass. Windows that are skipped whole are not read."""
-        random, done = np.random.default_rng([self.seed, epoch]), 0
-        windows = -(-len(self.runs) // (_RUNS_PER_WINDOW * self.processes))
-        for left, runs in enumerate(np.array_split(random.permutation(len(self.runs)), windows)):
-            shares = [
-                np.concatenate([self.runs[r] for r in np.sort(runs[process :: self.processes])])
-                for process in range(self.processes)
-            ]
-            plan = self._plan([self.sizes[share] for share in shares], random)
-            first, done = done, done + len(plan)
-            if done <= skip:
+        random = np.random.default_rng([self.seed, epoch])
+        window_count = math.ceil(len(self.runs) / (_RUNS_PER_WINDOW * self.processes))
+        windows = np.array_split(random.permutation(len(self.runs)), window_count)
+        end = 0
+        for window_number, window in enumerate(windows):
+            shares = self._shares(window)
+            share_sizes = [self.sizes[share] for share in shares]
+            plan = self._plan(share_sizes, random)
+            start = end
+            end = start + len(plan)
+            if end <= skip:
                 continue
-            window = self.dataset.columns(shares[rank])
-            for number in range(max(first, skip), done):
-                batches = plan[number - first]
-                sizes = [
-                    len(own) if self.batch_events else max(self.sizes[share[own]].sum(), 1)
-                    for share, own in zip(shares, batches, strict=True)
-                ]
-                batch = self._collate(window.take(batches[rank]), epoch, number, rank)
-                last = left == windows - 1 and number == done - 1
-                weight = float(sizes[rank] / np.mean(sizes))
-                yield Step(batch, epoch, number, last, sum(map(len, batches)), weight)
+            columns = self.dataset.columns(shares[rank])
+            for number in range(max(start, skip), end):
+                batches = plan[number - start]
+                yield Step(
+                    batch=self._collate(columns.take(batches[rank]), epoch, number, rank),
+                    epoch=epoch,
+                    number=number,
+                    ends_pass=window_number == window_count - 1 and number == end - 1,
+                    events=sum(len(batch) for batch in batches),
+                    weight=self._weight(share_sizes, batches, rank),
+                )
 
-    def _collate(self, columns: HitColumns, *place: int) -> Batch:
-        """A transform's random numbers follow from the batch's place, too."""
+    def _shares(self, window: NDArray) -> list[NDArray]:
+        """Deal a window's runs out to the processes. Each gets its events in rising order."""
+        shares = []
+        for process in range(self.processes):
+            own_runs = np.sort(window[process :: self.processes])
+            shares.append(np.concatenate([self.runs[run] for run in own_runs]))
+        return shares
+
+    def _plan(self, share_sizes: list[NDArray], random: np.random.Generator) -> list[list[NDArray]]:
+        """For each step, each process's batch, as positions in its share. None is ever empty."""
+        orders = []
+        costs = []
+        wanted_steps = []
+        for sizes in share_sizes:
+            if self.batch_events is None:
+                # Sorted by size, but only roughly, so that each pass has other batches.
+                order = np.argsort(sizes * random.uniform(0.8, 1.2, len(sizes)), kind="stable")
+                costs.append(sizes[order])
+                wanted_steps.append(len(cut_into_runs(sizes[order], self.batch_hits)))
+            else:
+                order = random.permutation(len(sizes))
+                costs.append(np.ones(len(sizes)))
+                wanted_steps.append(math.ceil(len(sizes) / self.batch_events))
+            orders.append(order)
+
+        fewest_events = min(len(sizes) for sizes in share_sizes)
+        steps = min(max(wanted_steps), fewest_events)
+        batches_by_process = [
+            np.split(order, _even_cuts(cost, steps))
+            for order, cost in zip(orders, costs, strict=True)
+        ]
+        return [[own[step] for own in batches_by_process] for step in random.permutation(steps)]
+
+    def _weight(self, share_sizes: list[NDArray], batches: list[NDArray], rank: int) -> float:
+        """The size of one process's batch over the mean of all, in hits or in events."""
+        if self.batch_events is None:
+            pairs = zip(share_sizes, batches, strict=True)
+            batch_sizes = [max(sizes[batch].sum(), 1) for sizes, batch in pairs]
+        else:
+            batch_sizes = [len(batch) for batch in batches]
+        return float(batch_sizes[rank] / np.mean(batch_sizes))
+
+    def _collate(self, columns: HitColumns, epoch: int, number: int, rank: int) -> Batch:
+        """A transform's random numbers follow from the batch's place in the run, too."""
         if self.dataset.transform is None:
             return self.dataset.collate(columns)
+        entropy = np.random.SeedSequence([self.seed, epoch, number, rank])
         with torch.random.fork_rng(devices=[]):
-            seed = np.random.SeedSequence([self.seed, *place]).generate_state(1)
-            torch.default_generator.manual_seed(int(seed[0]))
+            torch.default_generator.manual_seed(int(entropy.generate_state(1)[0]))
             return self.dataset.collate(columns)
-
-    def _plan(
-        self, shares: list[NDArray], random: np.random.Generator
-    ) -> list[tuple[NDArray, ...]]:
-        """For each step, the events of each process. None is ever empty."""
-        if self.batch_events is not None:
-            orders = [random.permutation(len(sizes)) for sizes in shares]
-            costs = [np.ones(len(sizes)) for sizes in shares]
-            wanted = max(-(-len(sizes) // self.batch_events) for sizes in shares)
-        else:
-            orders = [
-                np.argsort(s * random.uniform(0.8, 1.2, len(s)), kind="stable") for s in shares
-            ]
-            costs = [sizes[order] for sizes, order in zip(shares, orders, strict=True)]
-            wanted = max(len(cut_into_runs(sizes, self.batch_hits)) for sizes in costs)
-        steps = min(wanted, *map(len, shares))
-        parts = [np.split(o, _even_cuts(c, steps)) for o, c in zip(orders, costs, strict=True)]
-        return [tuple(own[step] for own in parts) for step in random.permutation(steps)]
 
 
 def _even_cuts(costs: NDArray, parts: int) -> NDArray:
     """Where to cut rows into parts of about equal cost, each of at least one row."""
-    spent, number = np.cumsum(costs), np.arange(1, parts)
-    cuts = np.searchsorted(spent, spent[-1] * number / parts, "right")
-    return np.maximum.accumulate(cuts - number).clip(0, len(costs) - parts) + number
+    running_cost = np.cumsum(costs)
+    parts_before = np.arange(1, parts)
+    cuts = np.searchsorted(running_cost, running_cost[-1] * parts_before / parts, "right")
+    # No part is empty if the rows beyond one per part never fall, and never exceed those to spare.
+    spare_rows = np.maximum.accumulate(cuts - parts_before).clip(0, len(costs) - parts)
+    return parts_before + spare_rows

@@ -1,4 +1,4 @@
-"""Training, on Lightning."""
+"""Training, on Lightning Fabric. `run` prepares a run, and `loop` holds the training loop."""
 
 from pyg_hep.train.config import RunConfig, SweepConfig, TrainingConfig, load_config
 from pyg_hep.train.folder import last_metrics

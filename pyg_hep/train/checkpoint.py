@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
@@ -20,31 +19,39 @@ FORMAT_VERSION = 1
 
 @dataclass
 class Checkpoint:
-    """Random numbers need no state, since each step draws its own from the seed."""
+    """The state of a run. Random numbers need none, since each step draws its own from the seed."""
 
     model: Model
     position: Position = field(default_factory=Position)
     history: History = field(default_factory=History)
     optimizer: dict[str, Tensor] = field(default_factory=dict)
-    """By `parameter/quantity`."""
+    """What `optimizer_state` gives."""
 
     def save(self, path: Path) -> None:
         """Replace the file atomically."""
-        state = {"position": asdict(self.position), "history": asdict(self.history)}
-        text = json.dumps({"format_version": FORMAT_VERSION, **state})
-        save_with_training(self.model, path, self.optimizer, text)
+        parameters = self.model.named_parameters()
+        state = {
+            "format_version": FORMAT_VERSION,
+            "position": asdict(self.position),
+            "history": asdict(self.history),
+            "frozen": [name for name, parameter in parameters if not parameter.requires_grad],
+        }
+        save_with_training(self.model, path, self.optimizer, json.dumps(state))
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         """Read a file that `save` wrote."""
         model, optimizer, text = load_with_training(path)
         try:
-            state: dict[str, Any] = json.loads(text)
+            state = json.loads(text)
             version = state["format_version"]
             if version == FORMAT_VERSION:
-                return cls(
-                    model, Position(**state["position"]), History(**state["history"]), optimizer
-                )
+                frozen = set(state.get("frozen", ()))
+                for name, parameter in model.named_parameters():
+                    parameter.requires_grad_(name not in frozen)
+                position = Position(**state["position"])
+                history = History(**state["history"])
+                return cls(model, position, history, optimizer)
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{path}: is a model, but not a checkpoint") from None
         raise InputError(f"{path}: has checkpoint version {version}; upgrade pyg_hep")

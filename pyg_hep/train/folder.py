@@ -6,10 +6,11 @@ import platform
 import shutil
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from importlib.metadata import version
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,28 +24,43 @@ from pyg_hep.train.checkpoint import Checkpoint
 from pyg_hep.train.config import RunConfig, load_config
 from pyg_hep.train.monitor import History
 
-__all__ = ["RunFolder", "describe_data", "first_difference", "last_metrics"]
+__all__ = ["RunFolder", "describe_data", "first_difference", "last_metrics", "write_table"]
 
 FORMAT_VERSION = 2  # in version 1, `mirror: true` mirrored each view alone in any detector
-_CONFIG, _RECORD, _METRICS, _CURVES = "config.yaml", "run.json", "metrics.csv", "curves.png"
-_LOCK, _CHECKED_EVENTS = ".lock", 32
+_CONFIG = "config.yaml"
+_RECORD = "run.json"
+_METRICS = "metrics.csv"
+_CURVES = "curves.png"
+_LOCK = ".lock"
 _FILES = _CONFIG, _RECORD, _METRICS, _CURVES, CHECKPOINT_FILE, MODEL_FILE
 _LIBRARIES = "torch", "torch_geometric", "lightning", "numpy", "numba", "h5py"
+_EVENTS_IN_CHECKSUM = 32
 # These change no weight, so they may differ when a run goes on.
-_FREE_SETTINGS = {
+_FREE_SETTINGS: Any = {
     "training": {"checkpoint_seconds", "loggers", "device"},
     "sweep": True,
     "data": True,
 }
 
 
+class _Record(NamedTuple):
+    """What a run that goes on needs from its `run.json`."""
+
+    format_version: int
+    overrides: dict[str, Any]
+    data: dict[str, Any]
+
+
 class RunFolder:
-    """A run is finished once its model exists. Its record is the first file to appear."""
+    """The folder of a run. `run.json` is the first file to appear, and the model is the last."""
 
     def __init__(self, path: PathLike) -> None:
-        self.name, self.path = path, real_path(path)
-        self.checkpoint, self.model = self.path / CHECKPOINT_FILE, self.path / MODEL_FILE
-        self._as_found, self._lock = self._versions(), ExitStack()
+        self.name = path
+        self.path = real_path(path)
+        self.checkpoint = self.path / CHECKPOINT_FILE
+        self.model = self.path / MODEL_FILE
+        self._times_as_found = self._modification_times()
+        self._lock = ExitStack()
 
     def require_unused(self) -> None:
         """Refuse a folder that holds any part of a run."""
@@ -57,28 +73,31 @@ class RunFolder:
         require_writable([f"{self.name}/{name}" for name in _FILES])
 
     def stored_overrides(self) -> dict[str, Any] | None:
-        """What the call that began the run here gave beside its config, if there is such a run."""
-        return self._record()["overrides"] if (self.path / _RECORD).exists() else None
+        """The settings that the first call gave beside its config. None if no run has begun."""
+        if not (self.path / _RECORD).exists():
+            return None
+        return self._read_record().overrides
 
     def require_same_run(self, config: RunConfig, dataset: EventDataset) -> None:
         """Refuse to go on with other settings or other data."""
         stored = load_config(self.path / _CONFIG) if (self.path / _CONFIG).exists() else config
-        before, now = (
-            self.migrated(run).model_dump(mode="json", exclude=_FREE_SETTINGS)  # type: ignore[arg-type]
-            for run in (stored, config)
-        )
-        before["data"], now["data"] = self._record()["data"], describe_data(dataset)
+        before = self.migrated(stored).model_dump(mode="json", exclude=_FREE_SETTINGS)
+        before["data"] = self._read_record().data
+        now = self.migrated(config).model_dump(mode="json", exclude=_FREE_SETTINGS)
+        now["data"] = describe_data(dataset)
         if difference := first_difference(before, now):
             raise InputError(f"{self.name}: its run {difference}; choose another folder")
 
     def migrated(self, config: RunConfig) -> RunConfig:
-        """The config under which the run here goes on as it began."""
-        if self._record()["version"] > 1:
+        """The config under which a run of an earlier release goes on as it began."""
+        if self._read_record().format_version > 1:
             return config
-        if (design := config.segmenter) is not None:
-            design = design.model_copy(update={"prong_directions": False})
-            config = config.model_copy(update={"segmenter": design})
-        return config.with_training(mirror="views") if config.training.mirror is True else config
+        if config.segmenter is not None:
+            segmenter = config.segmenter.model_copy(update={"prong_directions": False})
+            config = config.model_copy(update={"segmenter": segmenter})
+        if config.training.mirror is True:
+            config = config.with_training(mirror="views")
+        return config
 
     def begin(self, config: RunConfig, overrides: Mapping[str, Any], dataset: EventDataset) -> None:
         """Claim the folder until `release`, clear what a kill left, and describe the run."""
@@ -86,18 +105,7 @@ class RunFolder:
         for scratch in self.path.glob(f"{SCRATCH_PREFIX}*"):
             shutil.rmtree(scratch, ignore_errors=True)
         if not (self.path / _RECORD).exists():
-            versions = {"pyg_hep": __version__, "python": platform.python_version()}
-            record = {
-                "format_version": FORMAT_VERSION,
-                "seed": config.training.seed,
-                "overrides": dict(overrides),
-                "device": choose_device(config.training.device).type,
-                "versions": versions | {name: version(name) for name in _LIBRARIES},
-                "files": [str(path) for path in dataset.paths],
-                "data": describe_data(dataset),
-            }
-            with atomic_file(self.path / _RECORD) as scratch:
-                scratch.write_text(json.dumps(record, indent=2) + "\n")
+            self._write_record(config, overrides, dataset)
         if not (self.path / _CONFIG).exists():
             config.save(self.path / _CONFIG)
 
@@ -105,31 +113,29 @@ class RunFolder:
         """Let another call have the folder."""
         self._lock.close()
 
-    def write_history(self, history: History, draw: bool) -> None:
-        """The table of validations and, if asked, the figure."""
-        if history.rows:
-            with (
-                atomic_file(self.path / _METRICS) as scratch,
-                scratch.open("w", newline="") as file,
-            ):
-                writer = csv.DictWriter(file, history.rows[0])
-                writer.writeheader()
-                writer.writerows(history.rows)
-        if draw and history.losses:
-            from pyg_hep import plot  # matplotlib is slow to import
+    def write_checkpoint(self, state: Checkpoint) -> None:
+        """Write the checkpoint, and the table of validations so far."""
+        state.save(self.checkpoint)
+        if state.history.rows:
+            write_table(state.history.rows, self.path / _METRICS)
 
-            events, total, steps = np.array(history.losses).T
-            figure = plot.plot_curves(events, total / steps, history.rows)
-            plot.save_figure(figure, self.path / _CURVES)
+    def draw_curves(self, history: History) -> None:
+        """Write the figure of the loss and the scores."""
+        from pyg_hep import plot  # matplotlib is slow to import
+
+        events, loss_sums, steps = np.array(history.losses).T
+        figure = plot.plot_curves(events, loss_sums / steps, history.rows)
+        plot.save_figure(figure, self.path / _CURVES)
 
     def finish(self, state: Checkpoint) -> None:
-        """The model comes last, so a folder that has one has everything."""
-        self.write_history(state.history, draw=True)
+        """Write the results. The model comes last, so a folder that has one has everything."""
+        write_table(state.history.rows, self.path / _METRICS)
+        self.draw_curves(state.history)
         save_model(state.model, self.model)
         self.checkpoint.unlink(missing_ok=True)
 
     def _claim(self) -> None:
-        """The system drops the lock of a run that is killed. Some file systems have no locks."""
+        """Lock the folder. The system drops the lock of a run that is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         file = self._lock.enter_context((self.path / _LOCK).open("a"))
         try:
@@ -137,25 +143,44 @@ class RunFolder:
                 import fcntl
 
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if isinstance(error, BlockingIOError):
-                raise InputError(f"{self.name}: another run is writing there") from None
+        except BlockingIOError:
+            raise InputError(f"{self.name}: another run is writing there") from None
+        except OSError:
+            pass  # some file systems have no locks
         self._lock.callback((self.path / _LOCK).unlink, missing_ok=True)
-        if self._versions() != self._as_found:
+        if self._modification_times() != self._times_as_found:
             raise InputError(f"{self.name}: another run has written there since this one began")
 
-    def _versions(self) -> dict[str, int]:
-        found = {}
+    def _modification_times(self) -> dict[str, int]:
+        times = {}
         for name in _FILES:
             with suppress(OSError):
-                found[name] = (self.path / name).stat().st_mtime_ns
-        return found
+                times[name] = (self.path / name).stat().st_mtime_ns
+        return times
 
-    def _record(self) -> dict[str, Any]:
+    def _write_record(
+        self, config: RunConfig, overrides: Mapping[str, Any], dataset: EventDataset
+    ) -> None:
+        versions = {"pyg_hep": __version__, "python": platform.python_version()}
+        versions |= {name: version(name) for name in _LIBRARIES}
+        record = {
+            "format_version": FORMAT_VERSION,
+            "seed": config.training.seed,
+            "overrides": dict(overrides),
+            "device": choose_device(config.training.device).type,
+            "versions": versions,
+            "files": [str(path) for path in dataset.paths],
+            "data": describe_data(dataset),
+        }
+        with atomic_file(self.path / _RECORD) as scratch:
+            scratch.write_text(json.dumps(record, indent=2) + "\n")
+
+    def _read_record(self) -> _Record:
         try:
             record = json.loads((self.path / _RECORD).read_bytes())
-            if (found := record["format_version"]) in range(1, FORMAT_VERSION + 1):
-                return {"version": found} | {n: dict(record[n]) for n in ("overrides", "data")}
+            found = record["format_version"]
+            if found in range(1, FORMAT_VERSION + 1):
+                return _Record(found, dict(record["overrides"]), dict(record["data"]))
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{self.path / _RECORD}: is damaged") from None
         raise InputError(f"{self.name}: has format version {found}; upgrade pyg_hep")
@@ -163,27 +188,22 @@ class RunFolder:
 
 def describe_data(dataset: EventDataset) -> dict[str, Any]:
     """What tells data sets apart, wherever their files have been moved."""
-    sizes, count = dataset.sizes, min(len(dataset), _CHECKED_EVENTS)
-    hits = dataset.columns(np.linspace(0, len(sizes) - 1, count).astype(np.int64)).hits
-    # Half precision, so that another machine's rounding in a reader hardly ever shows.
-    with np.errstate(over="ignore"):
-        sample = [hits[name].astype("<f2") for name in ("pos", "x", "y", "prong") if name in hits]
     return {
-        "events": len(sizes),
-        "hits": int(sizes.sum()),
+        "events": len(dataset),
+        "hits": int(dataset.sizes.sum()),
         "geometry": str(dataset.geometry),
         "views": list(dataset.views),
         "classes": list(dataset.classes),
-        "checksum": zlib.crc32(b"".join(rows.tobytes() for rows in (sizes.astype("<i8"), *sample))),
+        "checksum": _checksum(dataset),
     }
 
 
 def first_difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """The first nested key whose values differ, in words. A later release may have more keys."""
-    old, new = dict(_flattened(before)), dict(_flattened(now))
-    for key in old:
-        if old[key] != new.get(key):
-            return f"has {key} = {old[key]}, but this call has {new.get(key)}"
+    new_values = dict(_flattened(now))
+    for key, old_value in _flattened(before):
+        if old_value != new_values.get(key):
+            return f"has {key} = {old_value}, but this call has {new_values.get(key)}"
     return None
 
 
@@ -192,6 +212,27 @@ def last_metrics(folder: PathLike) -> dict[str, float | None]:
     with (real_path(folder) / _METRICS).open() as file:
         *_, last = csv.DictReader(file)
     return {name: float(text) if text else None for name, text in last.items()}
+
+
+def write_table(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """Replace a CSV file atomically. The first row names the columns."""
+    with atomic_file(path) as scratch, scratch.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def _checksum(dataset: EventDataset) -> int:
+    """Of every event's size, and of the hits of a few events spread over the data."""
+    count = min(len(dataset), _EVENTS_IN_CHECKSUM)
+    hits = dataset.columns(np.linspace(0, len(dataset) - 1, count).astype(np.int64)).hits
+    checksum = zlib.crc32(dataset.sizes.astype("<i8").tobytes())
+    for name in "pos", "x", "y", "prong":
+        if name in hits:
+            # Half precision, so that another machine's rounding in a reader hardly ever shows.
+            with np.errstate(over="ignore"):
+                checksum = zlib.crc32(hits[name].astype("<f2").tobytes(), checksum)
+    return checksum
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -16,10 +16,10 @@ from pyg_hep.models import Model, Segmenter
 from pyg_hep.pretrained import load_model
 from pyg_hep.train.checkpoint import Checkpoint
 from pyg_hep.train.config import RunConfig, TrainingConfig, load_config
-from pyg_hep.train.engine import Job
 from pyg_hep.train.fine_tune import copy_weights, with_design_of
 from pyg_hep.train.folder import RunFolder
 from pyg_hep.train.generation import new_generator
+from pyg_hep.train.loop import RunSetup
 from pyg_hep.train.processes import fit_in_processes, launched_cluster
 from pyg_hep.train.scales import new_segmenter
 
@@ -102,8 +102,8 @@ def train_model(
     state = Checkpoint.load(saved) if saved else Checkpoint(_new_model(run, dataset, source))
     run = run.model_copy(update={"data": dataset.options})
     overrides = run.training.model_dump(mode="json", include=set(given))
-    job = Job(run, overrides, dataset, training, validation, state, folder, start, progress)
-    if stop := fit_in_processes(job, cluster):
+    setup = RunSetup(run, overrides, dataset, training, validation, state, folder, start, progress)
+    if stop := fit_in_processes(setup, cluster):
         raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
     return state.model.cpu().eval()
 

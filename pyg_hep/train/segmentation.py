@@ -1,6 +1,6 @@
 """The task that trains any segmenter."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -40,10 +40,8 @@ class SegmentationTask(Task):
 
     model: Segmenter
 
-    def __init__(
-        self, model: Segmenter, config: TrainingConfig, optimizer_state: Mapping[str, Tensor] = {}
-    ) -> None:
-        super().__init__(model, config, optimizer_state)
+    def __init__(self, model: Segmenter, config: TrainingConfig) -> None:
+        super().__init__(model, config)
         self.mirror_and_shift = _symmetries(model, config)
 
     def loss(self, step: Step) -> Tensor:

@@ -6,15 +6,16 @@ import sysconfig
 
 import pytest
 import torch
-from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.fabric.plugins.environments import SLURMEnvironment
+from lightning.fabric.utilities import rank_zero_only
 
 import pyg_hep
 from pyg_hep import InputError
 from pyg_hep.devices import choose_device
-from pyg_hep.train import TrainingConfig, engine
+from pyg_hep.train import TrainingConfig, fabric
 from pyg_hep.train.processes import launched_cluster
 from tests.helpers import python
-from tests.train.runs import config_and_data, signal_at
+from tests.train.runs import config_and_data, history, signal_at
 
 
 def test_sigusr1_leaves_a_checkpoint(tmp_path, monkeypatch):
@@ -36,12 +37,19 @@ def test_an_interactive_shell_starts_its_own_processes(job, launched, monkeypatc
     assert (launched_cluster(TrainingConfig(processes=2)) is not None) == launched
 
 
+def test_a_slurm_task_that_is_a_run_of_its_own_feeds_its_loggers(tmp_path, monkeypatch):
+    monkeypatch.setattr(rank_zero_only, "rank", 3)  # what Lightning reads from SLURM_PROCID
+    config, data = config_and_data("gat", tmp_path, steps=1, loggers=["CSVLogger"])
+    pyg_hep.train_model(config, data, tmp_path / "run")
+    assert history(tmp_path / "run/lightning_logs/version_0")[-1]["steps"] == "1"
+
+
 def test_each_slurm_task_may_see_only_its_own_gpu(monkeypatch):
-    monkeypatch.setattr(engine, "usable_gpus", lambda: 1)
+    monkeypatch.setattr(fabric, "usable_gpus", lambda: 1)
     gpu = torch.device("cuda")
-    assert engine._gpus(gpu, 4, SLURMEnvironment(auto_requeue=False)) == [0] * 4
+    assert fabric._gpu_numbers(gpu, 4, SLURMEnvironment(auto_requeue=False)) == [0] * 4
     with pytest.raises(InputError, match="4 processes need as many GPUs, but this machine has 1"):
-        engine._gpus(gpu, 4, None)
+        fabric._gpu_numbers(gpu, 4, None)
 
 
 def test_a_gpu_whose_driver_is_too_old_is_not_offered(monkeypatch):

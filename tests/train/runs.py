@@ -4,20 +4,19 @@ import csv
 import signal
 
 from pyg_hep.train import RunConfig
-from pyg_hep.train.muon import Muon
+from pyg_hep.train.optimizer import Muon
 from tests.helpers import GENERATORS, SEGMENTERS, sample_columns, write
 
 
 def config_and_data(name, folder, **training):
-    kind, sample = ("segmenter", "nova") if name in SEGMENTERS else ("generator", "calorimeter")
-    training = {
-        "batch_hits": 500,
-        "batch_showers": 4,
-        "validation_share": 0.2,
-        "device": "cpu",
-    } | training
-    config = RunConfig(**{kind: (SEGMENTERS | GENERATORS)[name]}, training=training)
-    return config, write(folder / "data.h5", sample_columns(sample, 30))
+    small = {"batch_hits": 500, "batch_showers": 4, "validation_share": 0.2, "device": "cpu"}
+    if name in SEGMENTERS:
+        config = RunConfig(segmenter=SEGMENTERS[name], training=small | training)
+        columns = sample_columns("nova", 30)
+    else:
+        config = RunConfig(generator=GENERATORS[name], training=small | training)
+        columns = sample_columns("calorimeter", 30)
+    return config, write(folder / "data.h5", columns)
 
 
 def history(folder):
@@ -26,14 +25,15 @@ def history(folder):
 
 
 def signal_at(monkeypatch, *steps, number=signal.SIGTERM):
-    """Signal this process during these optimiser steps. Returns each step's learning rate."""
-    rates, step = [], Muon.step
+    """Signal this process as these steps begin. Returns each step's learning rate."""
+    rates = []
+    zero_grad = Muon.zero_grad
 
-    def signalling_step(self, closure):
-        rates.append(self.param_groups[1]["lr"])
+    def begin_step(optimizer):
+        rates.append(optimizer.param_groups[1]["lr"])
         if len(rates) in steps:
             signal.raise_signal(number)
-        return step(self, closure)
+        zero_grad(optimizer)
 
-    monkeypatch.setattr(Muon, "step", signalling_step)
+    monkeypatch.setattr(Muon, "zero_grad", begin_step)
     return rates

@@ -14,11 +14,10 @@ from pyg_hep import InputError
 from pyg_hep.data import ShuffledBatches, Step, to_batch
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.models import Segmenter, SegmenterConfig
-from pyg_hep.train import TrainingConfig, run
+from pyg_hep.train import TrainingConfig, loop, run
 from pyg_hep.train.generation import GenerationTask
 from pyg_hep.train.processes import launched_cluster
 from pyg_hep.train.segmentation import SegmentationTask
-from pyg_hep.train.task import Task
 from tests.helpers import GENERATORS, SEGMENTERS, python, sample_columns, small_generator, write
 from tests.train.runs import config_and_data, history, signal_at
 
@@ -59,16 +58,15 @@ def test_two_processes_give_the_gradients_of_one_even_with_an_empty_view(
     )
     gradients = []
 
-    def record(task, _optimizer):
-        gradients.append(
-            {n: p.grad.clone() for n, p in task.named_parameters() if p.grad is not None}
-        )
+    def record(parameters, *_, **__):
+        gradients.append([p.grad if p.grad is None else p.grad.clone() for p in parameters])
+        return torch.ones(())
 
-    monkeypatch.setattr(Task, "on_before_optimizer_step", record)
+    monkeypatch.setattr(loop, "clip_grad_norm_", record)
     for processes in 1, 2:
         model = pyg_hep.train_model(config, data, tmp_path / str(processes), processes=processes)
     assert_close(*gradients, atol=1e-6, rtol=1e-3)
-    assert max(gradient.abs().max() for gradient in gradients[0].values()) > 0.01
+    assert max(gradient.abs().max() for gradient in gradients[0] if gradient is not None) > 0.01
     expected = SegmentationTask(model, config.training).scores([events.batch(held_out)])
     (row,) = history(tmp_path / "2")
     assert {key: float(row[key]) for key in expected} == pytest.approx(expected, abs=1e-4)
@@ -76,7 +74,7 @@ def test_two_processes_give_the_gradients_of_one_even_with_an_empty_view(
 
 
 @pytest.mark.parametrize("name", [*SEGMENTERS, *GENERATORS, "apart"])
-def test_every_parameter_gets_a_gradient_from_any_batch_as_ddp_needs(name):
+def test_every_parameter_gets_a_gradient_from_any_batch(name):
     if name in GENERATORS:
         task = GenerationTask(small_generator(name), TrainingConfig())
         whole = pyg_hep.open_dataset(pyg_hep.sample_path("calorimeter")).columns([0])
@@ -90,9 +88,35 @@ def test_every_parameter_gets_a_gradient_from_any_batch_as_ddp_needs(name):
             HitColumns(kept.sum(keepdims=True), whole.events, hits),
             getattr(task.model, "views", ["cell"]),
         )
-        task.zero_grad()
-        task.train().training_step(Step(batch, 0, 0, False, 1, 1.0)).backward()
-        assert [key for key, own in task.named_parameters() if own.grad is None] == []
+        task.model.train().zero_grad()
+        task.weighted_loss(Step(batch, 0, 0, False, 1, 1.0)).backward()
+        assert [key for key, own in task.model.named_parameters() if own.grad is None] == []
+
+
+def test_two_processes_in_a_notebook_with_frozen_and_unused_parameters(tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning.fabric.connector._IS_INTERACTIVE", True)
+    config, data = config_and_data("gat", tmp_path, steps=2, processes=2)
+    new_model = run._new_model
+    before = {}
+
+    def shift_in_the_second_process(layer, _inputs, output):
+        return output + layer.shift if torch.distributed.get_rank() == 1 else output
+
+    def model_with_extras(*arguments):
+        model = new_model(*arguments)
+        model.backbone.requires_grad_(False)
+        model.unused = torch.nn.Linear(32, 32)
+        layer = model.head.output
+        layer.shift = torch.nn.Parameter(torch.zeros(layer.out_features))
+        layer.register_forward_hook(shift_in_the_second_process)
+        before.update({name: own.detach().clone() for name, own in model.named_parameters()})
+        return model
+
+    monkeypatch.setattr(run, "_new_model", model_with_extras)
+    model = pyg_hep.train_model(config, data, tmp_path / "run")
+    changed = {name for name, own in model.named_parameters() if not own.equal(before[name])}
+    assert "head.output.shift" in changed
+    assert changed == {name for name in before if name.startswith("head.")}
 
 
 @pytest.mark.slow
@@ -137,7 +161,8 @@ def test_processes_that_a_launcher_started(tmp_path, launcher):
 
 @pytest.mark.slow
 def test_a_process_that_is_killed_gives_one_message(tmp_path, monkeypatch):
-    (config, data), loss = config_and_data("gat", tmp_path, processes=2), SegmentationTask.loss
+    config, data = config_and_data("gat", tmp_path, processes=2)
+    loss = SegmentationTask.loss
 
     def killing_loss(*arguments):
         for child in multiprocessing.active_children():

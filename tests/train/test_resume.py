@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,10 +14,10 @@ from torch.testing import assert_close
 
 import pyg_hep
 from pyg_hep import InputError
-from pyg_hep.train import run, schedule
+from pyg_hep.train import RunConfig, load_config, run, schedule
 from pyg_hep.train.checkpoint import Checkpoint
 from pyg_hep.train.segmentation import SegmentationTask
-from tests.helpers import GENERATORS, sample_columns, write
+from tests.helpers import GENERATORS, ROOT, sample_columns, write
 from tests.train.runs import config_and_data, history, signal_at
 
 
@@ -30,7 +31,8 @@ def test_a_run_that_is_stopped_and_resumed_ends_as_one_that_was_not(name, tmp_pa
     if name == "gat":
         data = pyg_hep.open_dataset(data, transform=pyg_hep.transforms.RandomMirrorShift(39.5, 4))
     expected = pyg_hep.train_model(config, data, tmp_path / "whole")
-    handler, rates = signal.getsignal(signal.SIGTERM), signal_at(monkeypatch, 2, 6, 7)
+    handler = signal.getsignal(signal.SIGTERM)
+    rates = signal_at(monkeypatch, 2, 6, 7)
     for _ in range(3):
         with pytest.raises(SystemExit, match="143"):
             pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
@@ -41,9 +43,59 @@ def test_a_run_that_is_stopped_and_resumed_ends_as_one_that_was_not(name, tmp_pa
     assert without_minutes(tmp_path / "run") == without_minutes(tmp_path / "whole")
 
 
+@pytest.mark.parametrize("own_config", [False, True], ids=["bundled config", "its own config"])
+@pytest.mark.parametrize(
+    ("name", "narrow"),
+    [
+        ("gat", {"gat": {"width": 4, "layers": 1}}),
+        ("hpst-paper", {"unet": {"width": 4, "heads": 2, "stages": 1, "blocks": 1}}),
+    ],
+)
+def test_a_stopped_run_of_release_0_3_goes_on_to_its_weights(name, narrow, own_config, tmp_path):
+    """That release ran its bundled config, narrowed, for 6 steps: once whole, and once until 2."""
+    released = ROOT / "tests/released/version_3"
+    out = shutil.copytree(released / "stopped" / name, tmp_path / "run")
+    settings = load_config(name).model_dump(exclude_none=True)
+    settings["segmenter"] |= narrow | {"prong_channels": 8}
+    config = out / "config.yaml" if own_config else RunConfig(**settings)
+    stopped = pyg_hep.load_model(out / "checkpoint.safetensors").state_dict()
+    found = pyg_hep.train_model(config, released / "converted.h5", out, resume=True).state_dict()
+    expected = pyg_hep.load_model(released / "stopped" / f"{name}.safetensors").state_dict()
+    assert_close(found, expected, atol=2e-5, rtol=0)
+    assert (stopped["head.output.weight"] - expected["head.output.weight"]).abs().max() > 1e-3
+    assert history(out)[-1]["steps"] == "6"
+
+
+def test_frozen_parameters_stay_as_they_are_through_a_resume(tmp_path, monkeypatch):
+    config, data = config_and_data("hpst", tmp_path, steps=4)
+    new_model = run._new_model
+    before = {}
+
+    def model_with_a_frozen_backbone(*arguments):
+        model = new_model(*arguments)
+        model.backbone.requires_grad_(False)
+        before.update({name: own.detach().clone() for name, own in model.named_parameters()})
+        return model
+
+    monkeypatch.setattr(run, "_new_model", model_with_a_frozen_backbone)
+    signal_at(monkeypatch, 2)
+    with pytest.raises(SystemExit):
+        pyg_hep.train_model(config, data, tmp_path / "run")
+    model = pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
+    changed = {name for name, own in model.named_parameters() if not own.equal(before[name])}
+    assert "head.output.weight" in changed
+    assert not [name for name in changed if name.startswith("backbone.")]
+
+    monkeypatch.setattr(run, "_new_model", lambda *own: new_model(*own).requires_grad_(False))
+    with pytest.raises(InputError, match="nothing to train"):
+        pyg_hep.train_model(config, data, tmp_path / "other")
+    assert not (tmp_path / "other").exists()
+
+
 def test_only_the_remaining_time_is_used(tmp_path, monkeypatch):
     """On a clock that gains 2 seconds a step, and a day between the two calls."""
-    (config, data), days = config_and_data("gat", tmp_path), [0]
+    config, data = config_and_data("gat", tmp_path)
+    days = [0]
     rates = signal_at(monkeypatch, 12, number=signal.SIGINT)
     clock = SimpleNamespace(monotonic=lambda: 2.0 * len(rates) + 86400 * days[0])
     for module in schedule, run:
@@ -57,7 +109,8 @@ def test_only_the_remaining_time_is_used(tmp_path, monkeypatch):
 
 
 def test_resuming_with_anything_else_is_refused(tmp_path, monkeypatch):
-    (config, data), out = config_and_data("gat", tmp_path, steps=5), tmp_path / "run"
+    config, data = config_and_data("gat", tmp_path, steps=5)
+    out = tmp_path / "run"
     signal_at(monkeypatch, 2)
     with pytest.raises(SystemExit):
         pyg_hep.train_model(config, data, out)
@@ -86,7 +139,8 @@ def test_resuming_with_anything_else_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize("spoil", [lambda loss: loss + torch.inf, lambda loss: (0 * loss).sqrt()])
 def test_a_nan_stops_the_run_with_its_last_good_checkpoint(tmp_path, monkeypatch, spoil):
     config, data = config_and_data("gat", tmp_path, checkpoint_seconds=0)
-    rates, loss = signal_at(monkeypatch), SegmentationTask.loss
+    rates = signal_at(monkeypatch)
+    loss = SegmentationTask.loss
     monkeypatch.setattr(
         SegmentationTask, "loss", lambda *own: spoil(loss(*own)) if len(rates) == 4 else loss(*own)
     )
@@ -105,7 +159,8 @@ def test_a_nan_stops_the_run_with_its_last_good_checkpoint(tmp_path, monkeypatch
     ],
 )
 def test_two_calls_never_share_a_folder(tmp_path, monkeypatch, owner, moment, cause):
-    (config, data), original = config_and_data("gat", tmp_path, steps=1), getattr(owner, moment)
+    config, data = config_and_data("gat", tmp_path, steps=1)
+    original = getattr(owner, moment)
 
     def interrupted_by_another_call(*arguments):
         monkeypatch.setattr(owner, moment, original)
@@ -117,8 +172,9 @@ def test_two_calls_never_share_a_folder(tmp_path, monkeypatch, owner, moment, ca
         pyg_hep.train_model(config, data, tmp_path / "run")
 
 
-def test_the_folder_describes_the_run_and_loggers_get_its_scores(tmp_path):
-    config, data = config_and_data("gat", tmp_path, loggers=["CSVLogger"])
+@pytest.mark.parametrize("logger", ["CSVLogger", "lightning.fabric.loggers.CSVLogger"])
+def test_the_folder_describes_the_run_and_loggers_get_its_scores(tmp_path, logger):
+    config, data = config_and_data("gat", tmp_path, loggers=[logger])
     pyg_hep.train_model(config, data, out := tmp_path / "run", epochs=2, seed=5)
     names = "config.yaml curves.png lightning_logs metrics.csv model.safetensors run.json"
     assert sorted(os.listdir(out)) == names.split()
@@ -152,7 +208,9 @@ for _ in sys.stdin:
 def test_twenty_kills_at_random_moments_change_no_weight(name, tmp_path):
     config, data = config_and_data(name, tmp_path, steps=250, checkpoint_seconds=0, max_shift=3)
     config.save(tmp_path / "c.yaml")
-    out, random, ends = tmp_path / "run", np.random.default_rng(0), []
+    out = tmp_path / "run"
+    random = np.random.default_rng(0)
+    ends = []
     command = sys.executable, "-c", FORKING, tmp_path / "c.yaml", data, out
 
     def written():

@@ -9,10 +9,10 @@ from torch.testing import assert_close
 import pyg_hep
 from pyg_hep import InputError
 from pyg_hep.train import RunConfig, TrainingConfig, load_config, schedule
-from pyg_hep.train.muon import Muon, orthogonalize
+from pyg_hep.train.optimizer import Muon, orthogonalize
 from pyg_hep.train.run import _split
 from tests.helpers import GENERATORS, SEGMENTERS, sample_columns, write
-from tests.train.runs import config_and_data, history
+from tests.train.runs import config_and_data, history, signal_at
 
 
 @pytest.mark.parametrize("name", [*SEGMENTERS, *GENERATORS])
@@ -47,16 +47,10 @@ def test_the_seed_decides_the_run_and_the_scales_are_the_data_s(tmp_path):
 def test_minutes_fit_the_whole_schedule_into_that_time(tmp_path, monkeypatch):
     """On a clock that gains 2 seconds a step, 1 minute is 30 steps."""
     config, data = config_and_data("gat", tmp_path)
-    rates, step = [], Muon.step
+    rates = signal_at(monkeypatch)
     clock = SimpleNamespace(monotonic=lambda: 2.0 * len(rates))
     monkeypatch.setattr(schedule, "time", clock)
     monkeypatch.setattr(pyg_hep.train.run, "time", clock)
-
-    def recording_step(self, closure):
-        rates.append(self.param_groups[1]["lr"])
-        return step(self, closure)
-
-    monkeypatch.setattr(Muon, "step", recording_step)
     pyg_hep.train_model(config, data, tmp_path / "run", minutes=1)
     assert len(rates) == int(history(tmp_path / "run")[-1]["steps"]) == 30
     assert max(rates) == config.training.learning_rate
@@ -136,7 +130,7 @@ def test_slow_set_up_still_leaves_half_the_minutes(monkeypatch):
     monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=lambda: next(times)))
     budget = schedule.Schedule(TrainingConfig(minutes=1), 1, 0, schedule.Position())
     for _ in range(3):
-        budget.advance(SimpleNamespace(epoch=0, number=0, events=1))
+        budget.advance(SimpleNamespace(epoch=0, number=0, events=1), budget.time_spent())
         progress.append(budget.position.progress)
     assert progress == [0, 0.5, 1]
 
