@@ -78,7 +78,7 @@ def start_fabric(config: TrainingConfig, cluster: ClusterEnvironment | None) -> 
         )
         fabric.launch()
     # Loggers write only at rank 0, and would take any later task of a SLURM step for a helper.
-    rank_zero_only.rank = fabric.global_rank
+    rank_zero_only.rank = fabric.global_rank  # type: ignore[attr-defined]
     return fabric
 
 

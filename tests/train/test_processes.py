@@ -3,6 +3,7 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from pyg_hep import InputError
 from pyg_hep.data import ShuffledBatches, Step, to_batch
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.models import Segmenter, SegmenterConfig
-from pyg_hep.train import TrainingConfig, loop, run
+from pyg_hep.train import TrainingConfig, loop, run, schedule
 from pyg_hep.train.generation import GenerationTask
 from pyg_hep.train.processes import launched_cluster
 from pyg_hep.train.segmentation import SegmentationTask
@@ -128,6 +129,17 @@ def test_two_processes_stop_and_resume_together(tmp_path, monkeypatch):
         pyg_hep.train_model(config, data, tmp_path / "run")
     found = pyg_hep.train_model(config, data, tmp_path / "run", resume=True)
     assert_close(found.state_dict(), expected.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_two_processes_follow_the_first_one_s_clock(tmp_path, monkeypatch):
+    """It gains 8 seconds a step. The first step leaves 52 seconds, which last for 7 more."""
+    config, data = config_and_data("gat", tmp_path, minutes=1, processes=2)
+    rates = signal_at(monkeypatch)
+    for module in schedule, run:
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 8.0 * len(rates)))
+    pyg_hep.train_model(config, data, tmp_path / "run")
+    assert history(tmp_path / "run")[-1]["steps"] == "8"
 
 
 @pytest.mark.slow

@@ -92,6 +92,14 @@ def test_frozen_parameters_stay_as_they_are_through_a_resume(tmp_path, monkeypat
     assert not (tmp_path / "other").exists()
 
 
+def test_a_step_that_uses_no_trainable_parameter_changes_nothing(tmp_path, monkeypatch):
+    config, data = config_and_data("gat", tmp_path, steps=2)
+    monkeypatch.setattr(SegmentationTask, "loss", lambda *_: torch.ones(()))
+    model = pyg_hep.train_model(config, data, tmp_path / "run")
+    untrained = run._new_model(config, pyg_hep.open_dataset(data), None)
+    assert_close(model.state_dict(), untrained.state_dict(), atol=0, rtol=0)
+
+
 def test_only_the_remaining_time_is_used(tmp_path, monkeypatch):
     """On a clock that gains 2 seconds a step, and a day between the two calls."""
     config, data = config_and_data("gat", tmp_path)
