@@ -76,5 +76,3 @@ def freeze(model: Model, parts: Sequence[str]) -> None:
             raise InputError(f"training.frozen: the model has no {part}; its parts are {modules}")
         for parameter in found:
             parameter.requires_grad_(False)
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise InputError("training.frozen: leaves nothing to train")

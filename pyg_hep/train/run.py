@@ -18,10 +18,10 @@ from pyg_hep.pretrained import load_model
 from pyg_hep.pretrained.model_file import require_rebuildable
 from pyg_hep.train.checkpoint import Checkpoint
 from pyg_hep.train.config import RunConfig, TrainingConfig, load_config
-from pyg_hep.train.engine import Job
 from pyg_hep.train.fine_tune import config_to_train, copy_weights, freeze, with_design_of
 from pyg_hep.train.folder import RunFolder
 from pyg_hep.train.generation import new_generator
+from pyg_hep.train.loop import RunSetup
 from pyg_hep.train.new_segmenter import new_segmenter
 from pyg_hep.train.processes import fit_in_processes, launched_cluster
 
@@ -123,8 +123,8 @@ def train_model(
     freeze(state.model, settings.frozen)
     run = run.model_copy(update={"data": dataset.options})
     overrides = run.training.model_dump(mode="json", include=set(given))
-    job = Job(run, overrides, dataset, training, validation, state, folder, start, progress)
-    if stop := fit_in_processes(job, cluster):
+    setup = RunSetup(run, overrides, dataset, training, validation, state, folder, start, progress)
+    if stop := fit_in_processes(setup, cluster):
         raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
     return state.model.cpu().eval()
 

@@ -1,6 +1,6 @@
 """The task that trains any segmenter."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -41,10 +41,8 @@ class SegmentationTask(Task):
 
     model: Segmenter
 
-    def __init__(
-        self, model: Segmenter, config: TrainingConfig, optimizer_state: Mapping[str, Tensor] = {}
-    ) -> None:
-        super().__init__(model, config, optimizer_state)
+    def __init__(self, model: Segmenter, config: TrainingConfig) -> None:
+        super().__init__(model, config)
         self.mirror_and_shift = _symmetries(model, config)
         self.class_weights = _class_weights(model, config)
         self.further_losses = [LOSSES[name](section) for name, section in config.losses.items()]
@@ -74,7 +72,7 @@ class SegmentationTask(Task):
             known = sample.prong, vertex, batch.event_class, batch.energy
             events = model.event_head.loss(model.event_output(outputs), sample.hits, *known)
             total = total + config.event_weight * events
-        # DDP wants a gradient for every parameter, even in a step that leaves some out.
+        # With a zero gradient, the parts that this step leaves out still follow their momentum.
         optional = [*model.prongs.parameters(), *(model.event_head or nn.Identity()).parameters()]
         total = total + 0 * sum(parameter.sum() for parameter in optional)
         mean = total / max(len(sample.label), 1)
@@ -117,7 +115,8 @@ class SegmentationTask(Task):
             for batch in held_out
         ]
         logits, label = (torch.cat(column).cpu() for column in zip(*pairs, strict=True))
-        if (label != NONE).sum() < _LEAST_HITS_TO_CALIBRATE:
+        is_frozen = not self.model.head.output.weight.requires_grad
+        if is_frozen or (label != NONE).sum() < _LEAST_HITS_TO_CALIBRATE:
             return
         best = minimize_scalar(
             lambda scale: float(losses.class_loss(float(scale) * logits.double(), label)),
