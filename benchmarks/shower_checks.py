@@ -22,7 +22,7 @@ import pyg_hep
 from pyg_hep.data import EventDataset
 from pyg_hep.io.epic_cells import EpicCellsWriter
 from pyg_hep.models.generation.cell_by_cell.folding import Fold
-from pyg_hep.models.generation.showers import showers_on_grid
+from pyg_hep.models.generation.cells import showers_on_grid
 from pyg_hep.sim import CalorimeterSetup, run_simulation
 
 GEANT4_TIMED, COPIES, COMPARED, MANY = 512, 16, 2_000, 100_000

@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,129 +13,151 @@ from pyg_hep.errors import InputError
 from pyg_hep.export.guard import Guard
 from pyg_hep.geometry import Grid
 from pyg_hep.models import ShowerGenerator
-from pyg_hep.models.generation.sampling import Kind, Sampling
-from pyg_hep.models.generation.showers import Cells, Particles
+from pyg_hep.models.generation.cells import Cells, Particles
+from pyg_hep.models.generation.read_out import read_out
+from pyg_hep.models.generation.sampling import Distribution, Sampling, SamplingPlan
 
 __all__ = ["GivenSampling", "OneShower"]
 
-_KINDS: tuple[Kind, ...] = ("uniform", "normal")
+Tables = dict[Distribution, Tensor]
+"""Random numbers of each distribution, with one row per shower."""
+
 _TRIES = 16
 
 
 class GivenSampling(Sampling):
-    """Takes its numbers from tables with a row a shower, from left to right.
+    """Takes its numbers from tables, from left to right.
 
-    A draw for each cell takes room for the most cells, so each number has a fixed job.
+    A draw per cell takes room for the most cells, so that each number has a fixed job.
     """
 
-    def __init__(self, *design: Any, tables: dict[Kind, Tensor]) -> None:
-        super().__init__(*design)
-        self.tables, self.used = tables, dict.fromkeys(tables, 0)
+    def __init__(self, plan: SamplingPlan, tables: Tables) -> None:
+        super().__init__(plan)
+        self.tables = tables
+        self.used = dict.fromkeys(tables, 0)
 
-    def draw(self, kind: Kind, shape: tuple[int, ...], shower: Tensor | None) -> Tensor:
+    def draw(
+        self, distribution: Distribution, shape: tuple[int, ...], shower: Tensor | None
+    ) -> Tensor:
         """The next columns."""
-        start, rows = self.used[kind], 1 if shower is None else self.most_cells
-        self.used[kind] += rows * math.prod(shape)
-        numbers = self._columns(kind, start).reshape(-1, *shape)
+        rows_per_shower = 1 if shower is None else self.plan.most_cells
+        start = self.used[distribution]
+        stop = start + rows_per_shower * math.prod(shape)
+        self.used[distribution] = stop
+        columns = self._columns(distribution, start, stop)
+        showers = columns.size(0)
+        numbers = columns.reshape(showers * rows_per_shower, *shape)
         if shower is None:
             return numbers
-        sizes = ops.segment_sum(torch.ones_like(shower), shower, self.tables[kind].size(0))
-        rank = torch.arange(shower.size(0)) - (sizes.cumsum(0) - sizes)[shower]
-        return numbers.index_select(0, shower * rows + rank)
+        sizes = ops.segment_sum(torch.ones_like(shower), shower, showers)
+        first_cell = (sizes.cumsum(0) - sizes)[shower]
+        rank = torch.arange(shower.size(0)) - first_cell
+        return numbers.index_select(0, shower * rows_per_shower + rank)
 
-    def _columns(self, kind: Kind, start: int) -> Tensor:
-        return self.tables[kind][:, start : self.used[kind]]
+    def _columns(self, distribution: Distribution, start: int, stop: int) -> Tensor:
+        return self.tables[distribution][:, start:stop]
 
 
 class _RecordedSampling(GivenSampling):
     """Makes up one shower's numbers as they are needed, and keeps them."""
 
-    def __init__(self, *design: Any, seed: int) -> None:
-        super().__init__(*design, tables={kind: torch.empty(1, 0) for kind in _KINDS})
+    def __init__(self, plan: SamplingPlan, seed: int) -> None:
+        super().__init__(plan, {"uniform": torch.empty(1, 0), "normal": torch.empty(1, 0)})
         self.stream = torch.Generator().manual_seed(seed)
 
-    def _columns(self, kind: Kind, start: int) -> Tensor:
-        method = torch.rand if kind == "uniform" else torch.randn
-        numbers = method(1, self.used[kind] - start, generator=self.stream)
-        self.tables[kind] = torch.cat([self.tables[kind], numbers], dim=1)
+    def _columns(self, distribution: Distribution, start: int, stop: int) -> Tensor:
+        draw = torch.rand if distribution == "uniform" else torch.randn
+        numbers = draw(1, stop - start, generator=self.stream)
+        self.tables[distribution] = torch.cat([self.tables[distribution], numbers], dim=1)
         return numbers
 
 
 class OneShower(nn.Module):
     """Takes momentum, theta and phi, each (1,), and the random numbers; gives the cells.
 
-    A diffusion model draws a small fixed shower beside the real one. So no tensor is ever empty,
-    which many ONNX operators leave undefined.
+    Unless the design is `traced_alone`, a small fixed shower is drawn beside the real one. So no
+    tensor is ever empty, which many ONNX operators leave undefined.
     """
 
     outputs = ("cell", "pos", "energy")
 
     def __init__(self, model: ShowerGenerator, steps: int | None) -> None:
         super().__init__()
-        if model.config.caloscore is not None:
-            raise InputError("caloscore draws images, and only point-cloud generators are exported")
-        if not isinstance(model.grid, Grid):
+        if not model.design.traceable:
+            raise InputError(f"the design {model.design.name} cannot be exported")
+        if not isinstance(model.output_grid, Grid):
             raise InputError(f"only a grid of boxes is exported, but this has {model.grid}")
-        self.model, self.design = model, (model.config, model.steps(steps), model.design.most_cells)
+        self.model = model
+        self.grid = model.output_grid
+        self.plan = model.sampling_plan(steps)
+        self.acceptance = model.particles.acceptance()
         self.guard = Guard(
             "expected a momentum, theta and phi within the training range, "
             "uniform numbers from 0 to 1, and finite normal ones"
         )
-        self.phi_reach, self.pairs = model.particles.phi_reach(), model.config.cell_by_cell is None
-        self.particle = model.particles.quantiles[:, :1].clone()
-        self.numbers = {kind: row for kind, row in self._numbers().items() if row.numel()}
-        self.inputs = [*Particles._fields, *self.numbers]
-        limits = json.dumps(model.particles.limits())
-        self.metadata = {"grid": model.grid.model_dump_json(), "limits": limits}
+        # Row n holds the x, the y and the z of the cells with index n.
+        index = np.arange(max(self.grid.shape))
+        self.centres = torch.from_numpy(self.grid.centres(np.column_stack([index] * 3)))
+        # The fixed shower is that of the least momentum, theta and phi.
+        self.fixed_particle = model.particles.quantiles[:, :1].clone()
+        self.fixed_numbers = self._fixed_numbers()
+        self.inputs = [*Particles._fields, *self.fixed_numbers]
+        self.metadata = {
+            "grid": self.grid.model_dump_json(),
+            "limits": json.dumps(model.particles.limits()),
+        }
 
     def example(self) -> tuple[tuple[Tensor, ...], Any]:
         """Inputs to trace. No size varies."""
-        return tuple(
-            row.clone() for row in (*self.particle, *(n[0] for n in self.numbers.values()))
-        ), None
+        numbers = [table[0] for table in self.fixed_numbers.values()]
+        return tuple(row.clone() for row in (*self.fixed_particle, *numbers)), None
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Cell indices (N, 3), their centres in mm (N, 3) and their energies in GeV (N,)."""
-        momentum, theta, phi = inputs[:3]
-        known = self.model.particles
-        turn = ((phi - known.quantiles[2]).deg2rad().cos().max()).clamp(max=1).acos().rad2deg()
-        allowed = known.covers("momentum", momentum) & known.covers("theta", theta)
-        allowed = allowed & (turn <= self.phi_reach) & (phi * 0 == 0)
-        tables = {kind: row[None] for kind, row in zip(self.numbers, inputs[3:], strict=True)}
-        for kind, row in tables.items():
-            inside = row.clamp(0, 1) if kind == "uniform" else row
-            allowed = allowed & ((row - inside).abs().sum() == 0)  # false for NaN and infinity too
-        columns = self.guard(torch.stack([momentum, theta, phi]), allowed)
-        if self.pairs:
-            columns = torch.cat([columns, self.particle], dim=1)
-            tables = {kind: torch.cat([row, self.numbers[kind]]) for kind, row in tables.items()}
-        return self._read_out(self._sample(columns, GivenSampling(*self.design, tables=tables)))
+        particle = Particles(*inputs[:3])
+        tables = {name: row[None] for name, row in zip(self.fixed_numbers, inputs[3:], strict=True)}
+        allowed = self.acceptance.covers(particle)
+        for distribution, numbers in tables.items():
+            allowed = allowed & _could_be_drawn(numbers, distribution)
+        particles = self.guard(torch.stack(particle), allowed)
+        if not self.model.design.traced_alone:
+            particles = torch.cat([particles, self.fixed_particle], dim=1)
+            tables = {
+                name: torch.cat([tables[name], fixed]) for name, fixed in self.fixed_numbers.items()
+            }
+        deposits = self.model.deposits(
+            Particles(*particles.unbind()), GivenSampling(self.plan, tables)
+        )
 
-    def _sample(self, columns: Tensor, sampling: Sampling) -> Cells:
-        particles = Particles(*columns.unbind())
-        return self.model.design.sample(particles, self.model.particles(particles), sampling)
+        cells = read_out(self._with_spare_cell(deposits), self.grid)
+        pos = self.centres.gather(0, cells.cell)
+        real = (cells.shower == 0).nonzero().squeeze(1)
+        return (
+            cells.cell.index_select(0, real),
+            pos.index_select(0, real),
+            cells.energy.index_select(0, real),
+        )
 
-    def _numbers(self) -> dict[Kind, Tensor]:
-        """Random numbers that give the least momentum a shower with a cell."""
+    def _fixed_numbers(self) -> Tables:
+        """Random numbers that give the fixed particle a shower with a cell, if one is needed."""
         for seed in range(_TRIES):
-            sampling = _RecordedSampling(*self.design, seed=seed)
-            if len(self._sample(self.particle, sampling).shower) or not self.pairs:
-                return sampling.tables
+            sampling = _RecordedSampling(self.plan, seed)
+            deposits = self.model.deposits(Particles(*self.fixed_particle), sampling)
+            if len(deposits.shower) or self.model.design.traced_alone:
+                return {name: table for name, table in sampling.tables.items() if table.numel()}
         raise InputError(f"the model drew {_TRIES} showers with no cell; train it for longer")
 
-    def _read_out(self, cells: Cells) -> tuple[Tensor, Tensor, Tensor]:
-        """`Grid.read_out`, for the first shower."""
-        grid, (nx, ny, nz) = self.model.grid.lattice, self.model.grid.shape
-        # One more cell, of a shower that is dropped, keeps these tensors from being empty too.
-        key = ((cells.shower * nz + cells.cell[:, 2]) * nx + cells.cell[:, 0]) * ny + cells.cell[
-            :, 1
-        ]
-        key, row = torch.cat([key, torch.tensor([grid.size])]).unique(return_inverse=True)
-        energy = ops.segment_sum(torch.cat([cells.energy, torch.zeros(1)]), row, key.size(0))
-        seen = ((key < grid.size) & (energy >= grid.threshold)).nonzero().squeeze(1)
-        cell = torch.stack([key // ny % nx, key % ny, key // (nx * ny)], dim=1)
-        pos = (
-            cell.double() * torch.tensor(grid.pitch, dtype=torch.double)
-            + torch.tensor(grid.origin, dtype=torch.double)
-        ).float()
-        return cell.index_select(0, seen), pos.index_select(0, seen), energy.index_select(0, seen)
+    def _with_spare_cell(self, deposits: Cells) -> Cells:
+        """Adds a cell to the second shower, so that no tensor of the read-out is empty."""
+        spare = Cells(
+            shower=torch.ones(1, dtype=torch.long),
+            cell=torch.zeros(1, 3, dtype=torch.long),
+            energy=torch.tensor([2 * self.grid.threshold]),
+        )
+        return Cells(*(torch.cat(pair) for pair in zip(deposits, spare, strict=True)))
+
+
+def _could_be_drawn(numbers: Tensor, distribution: Distribution) -> Tensor:
+    """Whether all are in the distribution's range. The difference is NaN for NaN and infinity."""
+    in_range = numbers.clamp(0, 1) if distribution == "uniform" else numbers
+    return (numbers - in_range).abs().sum() == 0

@@ -1,7 +1,7 @@
 """What every calorimeter with numbered cells can do."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ __all__ = ["Binning"]
 
 class Binning(Settings):
     """A cell has three indices, of which the last is its layer."""
+
+    kind: ClassVar[str]
+    """What a message calls this sort of calorimeter."""
 
     if TYPE_CHECKING:
 
@@ -29,16 +32,40 @@ class Binning(Settings):
         """The number of combinations of indices."""
         return math.prod(self.shape)
 
+    @property
+    def layer_shapes(self) -> NDArray:
+        """The range of the first two indices in each layer, (layers, 2)."""
+        return np.tile(self.shape[:2], (self.shape[2], 1))
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether some layer has fewer cells than `shape` allows."""
+        return bool((self.layer_shapes != self.shape[:2]).any())
+
+    def cell_numbers(self, shower: Any, cell: Any) -> Any:
+        """Numbers that order cells by shower, layer, x and y. Takes arrays or tensors."""
+        nx, ny, layers = self.shape
+        return ((shower * layers + cell[:, 2]) * nx + cell[:, 0]) * ny + cell[:, 1]
+
+    def cell_indices(self, number: Any) -> tuple[Any, Any, Any, Any]:
+        """The reverse of `cell_numbers`: the shower, x, y and the layer."""
+        nx, ny, layers = self.shape
+        column = number // ny
+        shower_layer = column // nx
+        shower = shower_layer // layers
+        x = column - shower_layer * nx
+        y = number - column * ny
+        return shower, x, y, shower_layer - shower * layers
+
     def sum_by_cell(
         self, shower: NDArray, cell: NDArray, energy: NDArray
     ) -> tuple[NDArray, NDArray, NDArray]:
-        """Deposits summed by cell, sorted by shower, then by layer and the other two indices.
+        """Deposits summed by cell, in the order of `cell_numbers`.
 
         Takes and returns the shower, cell indices (N, 3) and energy of each row.
         """
-        nx, ny, nz = self.shape
-        key = ((shower * nz + cell[:, 2]) * nx + cell[:, 0]) * ny + cell[:, 1]
-        _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+        number = self.cell_numbers(shower, cell)
+        _, first, inverse = np.unique(number, return_index=True, return_inverse=True)
         total = np.bincount(inverse, energy, len(first)).astype(np.float32)
         return shower[first], cell[first], total
 

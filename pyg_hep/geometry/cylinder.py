@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,8 @@ class Cylinder(Binning):
     The binning has no depths, so a position's z is the layer's number.
     """
 
+    kind: ClassVar[str] = "a cylinder"
+
     layers: tuple[Layer, ...] = Field(min_length=1, max_length=1024)
     threshold: PositiveFloat = 1e-6
 
@@ -68,6 +70,12 @@ class Cylinder(Binning):
         return int(tables.rings.max()), int(tables.sectors.max()), len(tables.number)
 
     @property
+    def layer_shapes(self) -> NDArray:
+        """The rings and the sectors of each layer that has cells, (layers, 2)."""
+        tables = _tables(self)
+        return np.column_stack([tables.rings, tables.sectors])
+
+    @property
     def voxel_count(self) -> int:
         """The cells that exist. Layers may differ, so it can be less than `size`."""
         return int(_tables(self).first_voxel[-1])
@@ -88,7 +96,8 @@ class Cylinder(Binning):
 
     def voxel_numbers(self, cell: NDArray) -> NDArray:
         """Each cell's column in a file: by layer, then sector, then ring."""
-        tables, (ring, sector, layer) = _tables(self), cell.T
+        tables = _tables(self)
+        ring, sector, layer = cell.T
         return tables.first_voxel[layer] + sector * tables.rings[layer] + ring
 
     def voxel_centres(self) -> NDArray:
@@ -101,17 +110,23 @@ class Cylinder(Binning):
 
     def nearest(self, pos: NDArray) -> tuple[NDArray, NDArray]:
         """The cell indices of positions (N, 3), and which positions lie in a cell at all."""
-        tables, (x, y, z) = _tables(self), pos.astype(np.float64).T
+        tables = _tables(self)
+        x, y, z = pos.astype(np.float64).T
         layer = np.searchsorted(tables.number, z).clip(max=len(tables.number) - 1)
+
         # Each layer's edges are moved past the last one's, so that one search serves them all.
         step = max(each.r_edges[-1] for each in self.layers) + 1
         edges = [np.add(self.layers[n].r_edges, step * k) for k, n in enumerate(tables.number)]
-        radius, first = np.hypot(x, y).clip(max=step - 0.5), np.r_[0, (tables.rings + 1).cumsum()]
-        ring = np.searchsorted(np.concatenate(edges), radius + step * layer, "right")
-        ring -= first[layer] + 1
-        turn, sectors = np.arctan2(y, x) / (2 * np.pi) + 0.5, tables.sectors[layer]
+        first_edge = np.r_[0, (tables.rings + 1).cumsum()]
+        radius = np.hypot(x, y).clip(max=step - 0.5)
+        edge_above = np.searchsorted(np.concatenate(edges), radius + step * layer, "right")
+        ring = edge_above - first_edge[layer] - 1
+
+        share_of_turn = np.arctan2(y, x) / (2 * np.pi) + 0.5
+        sectors = tables.sectors[layer]
+        sector = (share_of_turn * sectors).astype(np.int64) % sectors
         inside = (tables.number[layer] == z) & (ring >= 0) & (ring < tables.rings[layer])
-        return np.column_stack([ring, (turn * sectors).astype(np.int64) % sectors, layer]), inside
+        return np.column_stack([ring, sector, layer]), inside
 
     def locate(self, pos: NDArray) -> NDArray:
         """The cell indices of positions (N, 3). Refuses one that is in no cell."""
@@ -121,20 +136,14 @@ class Cylinder(Binning):
             raise InputError(f"the cell at ({place}) is off the grid of {self}")
         return cell
 
-    def sum_by_cell(
-        self, shower: NDArray, cell: NDArray, energy: NDArray
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        """A generator may draw a ring or a sector that its layer lacks; it joins a real one."""
-        tables, (ring, sector, layer) = _tables(self), cell.T
-        ring, sector = np.minimum(ring, tables.rings[layer] - 1), sector % tables.sectors[layer]
-        return super().sum_by_cell(shower, np.column_stack([ring, sector, layer]), energy)
-
 
 @lru_cache(maxsize=8)
 def _tables(cylinder: Cylinder) -> _Tables:
-    rings, sectors = np.array([(len(n.r_edges) - 1, n.sectors) for n in cylinder.layers]).T
+    rings = np.array([len(layer.r_edges) - 1 for layer in cylinder.layers])
+    sectors = np.array([layer.sectors for layer in cylinder.layers])
     used = np.flatnonzero(rings)
-    return _Tables(used, rings[used], sectors[used], np.r_[0, (rings * sectors)[used].cumsum()])
+    first_voxel = np.r_[0, (rings * sectors)[used].cumsum()]
+    return _Tables(used, rings[used], sectors[used], first_voxel)
 
 
 @lru_cache(maxsize=8)

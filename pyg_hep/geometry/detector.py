@@ -42,7 +42,8 @@ class Detector(Settings):
 
     @model_validator(mode="after")
     def _check_axes(self) -> Self:
-        shared, across = np.array(self.shared_axis), np.array(self.view_axes)
+        shared = np.array(self.shared_axis)
+        across = np.array(self.view_axes)
         lengths = np.linalg.norm([shared, *across], axis=1)
         if not (np.allclose(lengths, 1, atol=0.01) and np.allclose(across @ shared, 0, atol=0.01)):
             raise ValueError("expected unit vectors, with view_axes at right angles to shared_axis")

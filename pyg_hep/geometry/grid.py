@@ -1,6 +1,6 @@
 """A calorimeter of equal boxes."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,13 +26,16 @@ class Grid(Binning):
         threshold: The least energy that a cell reads out, in GeV.
     """
 
+    kind: ClassVar[str] = "a grid of boxes"
+
     shape: tuple[Side, Side, Side]
     origin: tuple[float, float, float]
     pitch: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     threshold: PositiveFloat
 
     def __str__(self) -> str:
-        shape, pitch = (" x ".join(f"{n:g}" for n in side) for side in (self.shape, self.pitch))
+        shape = " x ".join(f"{n:g}" for n in self.shape)
+        pitch = " x ".join(f"{n:g}" for n in self.pitch)
         origin = ", ".join(f"{n:g}" for n in self.origin)
         return f"{shape} cells of {pitch} mm from ({origin}), over {1000 * self.threshold:g} MeV"
 

@@ -152,7 +152,8 @@ def sweep(
 def _score(metrics: Mapping[str, float | None], search: _Search) -> float:
     """The mean of AUC and segmentation accuracy, or a generator's held-out loss."""
     segments = search.config.segmenter is not None
-    names = ("ovr_auc", "segmentation_accuracy") if segments else ("totals_loss", "cells_loss")
+    losses = [name for name in metrics if name.endswith("_loss") and name != "training_loss"]
+    names = ["ovr_auc", "segmentation_accuracy"] if segments else losses
     scores = [score for name in names if (score := metrics[name]) is not None]
     if not scores:
         raise InputError(f"{search.dataset.name}: too few events are held out; raise --share")

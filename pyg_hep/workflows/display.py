@@ -13,7 +13,7 @@ from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
 from pyg_hep.io.opening import with_trained_classes
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model, Segmenter
-from pyg_hep.models.generation.showers import showers_on_grid
+from pyg_hep.models.generation.cells import showers_on_grid
 from pyg_hep.schema import CELL, IDENTIFIERS
 from pyg_hep.workflows.models import generator_for, resolve_model, segmenter_for
 from pyg_hep.workflows.suitability import require_whole_pixels

@@ -1,7 +1,6 @@
 """Generates showers into a file."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.replacing import require_own_output
 from pyg_hep.io.showers import ShowerWriter
 from pyg_hep.models import Model, ShowerGenerator
+from pyg_hep.models.generation.generator import DrawnShowers
 from pyg_hep.pretrained import DEFAULT_GENERATOR
 from pyg_hep.pretrained.model_file import model_digest
 from pyg_hep.progress import progress_bar
@@ -75,42 +75,46 @@ def generate(
         raise InputError(
             "expected one momentum, theta and phi; ShowerGenerator.generate takes many"
         )
+    thetas: NDArray | None
     if like is not None and momentum is None and theta is None and events is None:
         dataset = open_dataset(like)
         generator, inputs = generator_for(dataset, model, device)
-        events, (momenta, thetas) = len(dataset), _particles_like(dataset, generator)
+        events = len(dataset)
+        momenta, thetas = _particles_like(dataset, generator)
     elif like is None and momentum is not None and events is not None and events > 0:
         generator, inputs = resolve_model(model, ShowerGenerator, device)
         momenta = np.broadcast_to(momentum, events)
         thetas = None if theta is None else np.broadcast_to(theta, events)
     else:
         raise InputError("expected either like, or a momentum and a number of events above 0")
-    size, on_cpu = generator.design.batch_showers, generator.particles.quantiles.is_cpu
     require_own_output(out, "generate", "HDF5", overwrite, inputs)
-    share, chosen = job_share(job, out, events), chosen_seed(seed)
+    share = job_share(job, out, events)
+    seed = chosen_seed(seed)
     asked = (momentum, theta) if like is None else (momenta, thetas)
     gun = np.array([momentum, theta, phi, steps], np.float64)
     origin = Origin(
         command="generate",
         model=model_digest(generator),
         request=digest(*asked, phi, events, steps),
-        seed=chosen,
+        seed=seed,
         particle=digest(gun) if like is None else None,
         job=job,
     )
 
-    def draw(first: int) -> Any:
+    size = generator.design.showers_per_draw
+    threads = torch.get_num_threads() if generator.particles.quantiles.is_cpu else 1
+
+    def draw(first: int) -> DrawnShowers:
         rows = slice(first, min(first + size, share.stop))
         angles = None if thetas is None else thetas[rows].copy()
-        return generator.draw(momenta[rows].copy(), angles, phi, chosen, first, steps)
+        return generator.draw(momenta[rows].copy(), angles, phi, seed, first, steps)
 
     with (
         atomic_file(out, inputs) as scratch,
-        _layout(generator)(scratch, generator.output_grid, has_phi=True) as writer,
+        _writer_class(generator)(scratch, generator.output_grid, has_phi=True) as writer,
         progress_bar(progress, "generating", len(share), unit=" showers") as bar,
     ):
         writer.set_attributes(**origin.attributes())
-        threads = torch.get_num_threads() if on_cpu else 1
         with map_in_threads(draw, share[::size], threads) as batches:
             for particles, cells in batches:
                 writer.append(particles, *cells)
@@ -118,13 +122,13 @@ def generate(
     return Path(out).expanduser()
 
 
-def _layout(generator: ShowerGenerator) -> type[ShowerWriter]:
+def _writer_class(generator: ShowerGenerator) -> type[ShowerWriter]:
     if isinstance(generator.grid, Cylinder):
         return CaloChallengeWriter
     return EpicCellsWriter if generator.output_grid == generator.grid else EpicImagesWriter
 
 
-def _particles_like(dataset: EventDataset, generator: ShowerGenerator) -> tuple[NDArray, Any]:
+def _particles_like(dataset: EventDataset, generator: ShowerGenerator) -> tuple[NDArray, NDArray]:
     """Checks the whole file first, so that a refusal does not come after hours of work."""
     grid = dataset.require_grid("generating")
     particles = [np.empty((2, 0), np.float32)]

@@ -1,21 +1,24 @@
 import math
+import re
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from torch.testing import assert_close
 from torch_geometric.data import HeteroData
 
 import pyg_hep
 from pyg_hep import InputError
-from pyg_hep.geometry import EPIC
-from pyg_hep.models import ShowerGenerator
-from pyg_hep.models.generation.coupling import coupling_logits
-from pyg_hep.models.generation.lattice import Lattice
+from pyg_hep.geometry import EPIC, Cylinder, Layer
+from pyg_hep.models import GeneratorConfig, ShowerGenerator
+from pyg_hep.models.generation.cells import Cells, showers_on_grid
+from pyg_hep.models.generation.layered.coupling import coupling_logits
+from pyg_hep.models.generation.layered.offset_diffusion import OffsetDiffusion
+from pyg_hep.models.generation.read_out import read_out
 from pyg_hep.models.generation.scaler import LogitScaler
-from pyg_hep.models.generation.showers import showers_on_grid
 from pyg_hep.train import load_config
-from tests.helpers import GENERATORS, small_generator
+from tests.helpers import GENERATORS, ROOT, small_generator
 
 MOMENTA = [2.0, 90, 11, 40, 5]
 
@@ -112,19 +115,19 @@ def test_the_scaler_standardises_and_inverts():
     assert_close(scaler.inverse(scaler(values)), values, atol=1e-4, rtol=1e-4)
 
 
-def test_the_lattice_s_mean_follows_bayes_rule():
-    lattice, x_t, t = Lattice(54), 2 * torch.randn(6, 2), torch.rand(6) * 0.8 + 0.1
+def test_the_denoised_offset_follows_bayes_rule():
+    bins, x_t, t = OffsetDiffusion(54), 2 * torch.randn(6, 2), torch.rand(6) * 0.8 + 0.1
     alpha, sigma = (f(t * math.pi / 2).view(6, 1, 1) for f in (torch.cos, torch.sin))
-    weight = torch.distributions.Normal(alpha * lattice.place, sigma).log_prob(x_t[..., None]).exp()
-    expected = weight @ lattice.place / weight.sum(dim=2)
-    assert_close(lattice.mean(lattice.evidence(x_t, t)), expected, atol=1e-4, rtol=0)
+    weight = torch.distributions.Normal(alpha * bins.value, sigma).log_prob(x_t[..., None]).exp()
+    expected = weight @ bins.value / weight.sum(dim=2)
+    assert_close(bins.mean(bins.log_likelihood(x_t, t)), expected, atol=1e-4, rtol=0)
 
 
-def test_every_offset_has_a_site_that_leads_back_to_it():
-    lattice, offsets = Lattice(54), torch.arange(-54, 55)
-    site = lattice.site(offsets)
-    share = (offsets - lattice.first[site] + 0.5) / (lattice.last - lattice.first + 1)[site]
-    assert torch.equal(lattice.offset(lattice.place[site], share).round().long(), offsets)
+def test_every_offset_has_a_bin_that_leads_back_to_it():
+    bins, offsets = OffsetDiffusion(54), torch.arange(-54, 55)
+    index = bins.bin_of(offsets)
+    share = (offsets - bins.first[index] + 0.5) / (bins.last - bins.first + 1)[index]
+    assert torch.equal(bins.offset(bins.value[index], share).round().long(), offsets)
 
 
 def test_coupling_pulls_to_the_last_layer_s_cell_and_pushes_from_a_taken_one():
@@ -138,3 +141,42 @@ def test_coupling_pulls_to_the_last_layer_s_cell_and_pushes_from_a_taken_one():
 def test_chance_gaps_in_a_small_sample_s_phi_are_not_refused():
     phi = torch.arange(-180.0, 180)
     assert torch.equal(small_generator("fpcd-paper").check(10, None, phi)["phi"], phi)
+
+
+def test_the_read_out_gives_what_that_of_files_gives():
+    shower, cell = torch.randint(3, (900,)), torch.randint(5, (900, 3)) * torch.tensor([1, 13, 7])
+    deposits = Cells(shower, cell, 3e-4 * torch.rand(900))
+    expected = EPIC.read_out(*deposits.numpy())
+    assert 100 < len(expected[0]) < 300
+    np.testing.assert_equal(read_out(deposits, EPIC).numpy(), expected)
+
+
+def test_a_ring_or_sector_that_a_layer_lacks_joins_a_real_one():
+    layers = Layer(r_edges=(0, 1, 2, 3), sectors=4), Layer(r_edges=(0, 5), sectors=2)
+    cell = torch.tensor([[2, 3, 0], [2, 3, 1], [0, 1, 1], [1, 2, 1]])
+    deposits = Cells(torch.zeros(4).long(), cell, torch.tensor([1.0, 2, 4, 8]))
+    cells = read_out(deposits, Cylinder(layers=layers))
+    assert cells.cell.tolist() == [[2, 3, 0], [0, 0, 1], [0, 1, 1]]
+    assert cells.energy.tolist() == [1, 8, 6]
+
+
+def test_a_design_for_boxes_refuses_a_cylinder():
+    with pytest.raises(InputError, match="caloscore needs a grid of boxes, but the data has 1 vox"):
+        ShowerGenerator(GeneratorConfig(caloscore={}), Cylinder(layers=[Layer(r_edges=(0, 1))]))
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_each_design_names_its_own_bundled_config_and_settings(name):
+    design = load_config(name).generator.design_class
+    assert design.default_training == name
+    assert set() < design.search_space.keys() <= design.Config.model_fields.keys()
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_the_manual_gives_each_design_s_defaults(name):
+    design = load_config(name).generator.design_class
+    page = (ROOT / "docs/showers.md").read_text(encoding="utf-8")
+    table = page.split(f"| Setting of `{design.name}` |")[1].split("\n\n")[0]
+    rows = re.findall(r"^\| `(\w+)` \| (.+?) \|", table, re.MULTILINE)
+    documented = {setting: yaml.safe_load(default) for setting, default in rows}
+    assert documented == design.Config().model_dump(mode="json")

@@ -50,7 +50,7 @@ def test_showers_of_one_momentum_all_differ_and_draw_their_angles_as_in_training
 @pytest.mark.parametrize("name", ["showers", "fpcd"])
 def test_threads_change_nothing_and_are_handed_back(name, tmp_path, monkeypatch):
     model, files = small_generator(name), []
-    monkeypatch.setattr(type(model.design), "batch_showers", 7)
+    monkeypatch.setattr(type(model.design), "showers_per_draw", 7)
     for threads in 1, 3:
         torch.set_num_threads(threads)
         files.append(

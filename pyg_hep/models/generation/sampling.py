@@ -1,71 +1,86 @@
-"""Random numbers and the sampler, for one batch of showers."""
+"""Random numbers and the diffusion sampler, for one batch of showers."""
 
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_hep import diffusion
-from pyg_hep.models.generation.config import GeneratorConfig
 
-__all__ = ["Kind", "Sampling", "SeededSampling"]
+__all__ = ["Distribution", "SamplerName", "Sampling", "SamplingPlan", "SeededSampling"]
 
-Kind = Literal["uniform", "normal"]
+Distribution = Literal["uniform", "normal"]
+SamplerName = Literal["ddim", "second-order"]
+
+
+class SamplingPlan(NamedTuple):
+    """What is fixed before any shower is drawn, as plain numbers."""
+
+    sampler: SamplerName
+    steps: int
+    churn: float
+    most_cells: int
 
 
 class Sampling(ABC):
-    """What a design draws with. A subclass says where the random numbers come from.
+    """A design's source of random numbers. A subclass says where they come from.
 
-    Args:
-        config: Names the sampler.
-        steps: Diffusion steps.
-        most_cells: The design's limit on a shower's cells, as a plain number.
+    Each method gives one row per shower. If it is given `shower`, the sorted index of each
+    cell's shower, it gives one row per cell instead.
     """
 
-    def __init__(self, config: GeneratorConfig, steps: int, most_cells: int) -> None:
-        self.config, self.steps, self.most_cells = config, steps, most_cells
+    def __init__(self, plan: SamplingPlan) -> None:
+        self.plan = plan
 
     @abstractmethod
-    def draw(self, kind: Kind, shape: tuple[int, ...], shower: Tensor | None) -> Tensor:
-        """A row of `shape` for each shower, or for each entry of the sorted `shower`."""
+    def draw(
+        self, distribution: Distribution, shape: tuple[int, ...], shower: Tensor | None
+    ) -> Tensor:
+        """The next random numbers, (rows, *shape)."""
 
-    def uniform(self, *shape: int) -> Tensor:
-        """Numbers in [0, 1), (showers, *shape)."""
-        return self.draw("uniform", shape, None)
+    def uniform(self, *shape: int, shower: Tensor | None = None) -> Tensor:
+        """Numbers in [0, 1), (rows, *shape)."""
+        return self.draw("uniform", shape, shower)
 
-    def uniform_rows(self, shower: Tensor, width: int) -> Tensor:
-        """Numbers in [0, 1), with a row for each entry of the sorted `shower`."""
-        return self.draw("uniform", (width,), shower)
+    def normal(self, *shape: int, shower: Tensor | None = None) -> Tensor:
+        """Standard normal numbers, (rows, *shape)."""
+        return self.draw("normal", shape, shower)
 
     def denoise(
         self, velocity: diffusion.Velocity, shape: tuple[int, ...], shower: Tensor | None = None
     ) -> Tensor:
-        """Diffuse from noise: a row of `shape` for each shower, or for each entry of `shower`."""
-        noise = partial(self.draw, "normal", shape, shower)
-        times = diffusion.uniform_times(self.steps)
-        if self.config.sampler == "ddim":
+        """Run the config's diffusion sampler from pure noise, to (rows, *shape)."""
+        noise = partial(self.normal, *shape, shower=shower)
+        times = diffusion.uniform_times(self.plan.steps)
+        if self.plan.sampler == "ddim":
             return diffusion.ddim(velocity, noise(), times)
-        return diffusion.second_order(velocity, noise(), times, self.config.churn, noise)
+        return diffusion.second_order(velocity, noise(), times, self.plan.churn, noise)
 
 
 class SeededSampling(Sampling):
     """Each shower has its own stream, from `seed` and its number, whatever its batch."""
 
-    def __init__(self, *design: Any, seed: int, numbers: range, device: torch.device) -> None:
-        super().__init__(*design)
-        seeds = (np.random.SeedSequence(seed, spawn_key=(number,)) for number in numbers)
-        self._streams, self.device = [np.random.default_rng(each) for each in seeds], device
+    def __init__(self, plan: SamplingPlan, seed: int, numbers: range, device: torch.device) -> None:
+        super().__init__(plan)
+        self._device = device
+        self._streams = [
+            np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
+            for number in numbers
+        ]
 
-    def draw(self, kind: Kind, shape: tuple[int, ...], shower: Tensor | None) -> Tensor:
+    def draw(
+        self, distribution: Distribution, shape: tuple[int, ...], shower: Tensor | None
+    ) -> Tensor:
         """The next numbers of each stream."""
         showers = len(self._streams)
         counts = [1] * showers if shower is None else shower.bincount(minlength=showers).tolist()
-        numbers, start = np.empty((sum(counts), *shape), np.float32), 0
+        numbers = np.empty((sum(counts), *shape), np.float32)
+        start = 0
         for stream, count in zip(self._streams, counts, strict=True):
-            method = stream.random if kind == "uniform" else stream.standard_normal
-            method(dtype=np.float32, out=numbers[start : start + count])
+            fill = stream.random if distribution == "uniform" else stream.standard_normal
+            fill(dtype=np.float32, out=numbers[start : start + count])
             start += count
-        return torch.from_numpy(numbers).to(self.device)
+        return torch.from_numpy(numbers).to(self._device)

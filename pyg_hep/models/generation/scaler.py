@@ -22,8 +22,10 @@ class LogitScaler(nn.Module):
     def __init__(self, channels: int, margin: float = 1e-3) -> None:
         super().__init__()
         self.margin = margin
-        for name, start in ("low", 0.0), ("span", 1.0), ("mean", 0.0), ("std", 1.0):
-            self.register_buffer(name, torch.full((channels,), start))
+        self.register_buffer("low", torch.zeros(channels))
+        self.register_buffer("span", torch.ones(channels))
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("std", torch.ones(channels))
 
     def fit(self, values: Tensor) -> None:
         """Measure the columns of (N, channels)."""
@@ -34,11 +36,11 @@ class LogitScaler(nn.Module):
         self.std.copy_(std.clamp(min=1e-3))
 
     def forward(self, values: Tensor) -> Tensor:
-        """Values to what the diffusion sees."""
+        """The scaled values, which are what diffuses."""
         return (self._logit(values) - self.mean) / self.std
 
     def inverse(self, scaled: Tensor) -> Tensor:
-        """The reverse."""
+        """The values that `forward` would scale to these."""
         unit = ((scaled * self.std + self.mean).sigmoid() - self.margin) / (1 - 2 * self.margin)
         return self.low + self.span * unit.clamp(0, 1)
 

@@ -19,7 +19,8 @@ class _Residual(nn.Module):
     def __init__(self, in_channels: int, channels: int) -> None:
         super().__init__()
         self.first = nn.Conv3d(in_channels, channels, 3, padding=1)
-        self.time, self.norm = nn.Linear(_TIME_WIDTH, channels), nn.GroupNorm(4, channels)
+        self.time = nn.Linear(_TIME_WIDTH, channels)
+        self.norm = nn.GroupNorm(4, channels)
         self.second = nn.Conv3d(channels, channels, 3, padding=1)
         same = in_channels == channels
         self.skip = nn.Identity() if same else nn.Conv3d(in_channels, channels, 1)
@@ -32,7 +33,7 @@ class _Residual(nn.Module):
 class VoxelUNet(nn.Module):
     """Residual convolutions at each width, halving the image between them, and attention below.
 
-    Images are padded so that every level halves evenly: 11 voxels a side become 16.
+    Images are padded so that every level halves evenly: a side of 11 voxels becomes 16.
     """
 
     def __init__(self, widths: Sequence[int], blocks: int, condition_channels: int) -> None:
@@ -40,7 +41,8 @@ class VoxelUNet(nn.Module):
         self.multiple = 2 ** len(widths)
         self.time = TimeEmbedding(condition_channels, _TIME_WIDTH)
         self.embed = nn.Conv3d(1, widths[0], 1)
-        self.down, self.up = nn.ModuleList(), nn.ModuleList()
+        self.down = nn.ModuleList()
+        self.up = nn.ModuleList()
         channels = widths[0]
         for width in widths:
             inputs = [channels, *[width] * (blocks - 1)]
@@ -60,13 +62,16 @@ class VoxelUNet(nn.Module):
         padding = [amount for side in (ny, nx, nz) for amount in (0, -side % self.multiple)]
         x = self.embed(functional.pad(image, padding).unsqueeze(1))
         x = x.contiguous(memory_format=torch.channels_last_3d)
-        time, skips = self.time(t, condition), []
+        time = self.time(t, condition)
+        skips = []
         for level, stage in enumerate(self.down):
             x = functional.avg_pool3d(x, 2) if level else x
             for block in stage.children():
                 x = block(x, time)
                 skips.append(x)
-        del skips[-len(list(self.down[-1].children())) :]
+        # The lowest level has no stage on the way up.
+        blocks_per_level = len(skips) // len(self.down)
+        del skips[-blocks_per_level:]
         x = self._attend(x)
         for stage in self.up:
             x = functional.interpolate(x, scale_factor=2)

@@ -1,4 +1,4 @@
-"""Draws showers side by side, one cell of each a step. The same loop is exported."""
+"""Draws a batch of showers side by side. Each step of the loop adds one cell to each of them."""
 
 from typing import NamedTuple
 
@@ -7,123 +7,198 @@ from torch import Tensor
 
 from pyg_hep import ops
 from pyg_hep.loops import repeat_while
-from pyg_hep.models.generation.cell_by_cell.line import Line
-from pyg_hep.models.generation.cell_by_cell.network import CellNetwork
-from pyg_hep.models.generation.showers import Cells
+from pyg_hep.models.generation.cell_by_cell.network import END, SAME_LAYER, CellNetwork
+from pyg_hep.models.generation.cell_by_cell.running_totals import (
+    COUNT_CHANNELS,
+    DECAYS,
+    Totals,
+    added_counts,
+)
+from pyg_hep.models.generation.cell_by_cell.shower_axis import ShowerAxis
+from pyg_hep.models.generation.cells import Cells
+from pyg_hep.translatable import translatable
 
-__all__ = ["NUMBERS_PER_CELL", "draw_cells"]
+__all__ = [
+    "NUMBERS_PER_CELL",
+    "ShowerState",
+    "draw_cells",
+    "empty_hit_maps",
+    "restored_state",
+    "without_ended",
+    "write",
+]
 
 NUMBERS_PER_CELL = 5
+"""One for each of the four draws, and one that places the energy within its bin."""
 
 
-class _State(NamedTuple):
-    """The showers that go on, after their last cell."""
+class ShowerState(NamedTuple):
+    """One row for each shower that has not ended, as it stands after its latest cell."""
 
     shower: Tensor
     layer: Tensor
     energy_bin: Tensor
-    features: Tensor
+    axis_features: Tensor
     sums: Tensor
-    tallies: Tensor
+    counts: Tensor
     description: Tensor
 
 
-class _Drawn(NamedTuple):
-    going: Tensor
-    """Whether there is a cell, or the shower has ended."""
+class _NewCells(NamedTuple):
+    """What one step has drawn for each of those showers."""
+
+    has_cell: Tensor
+    """False where the shower has ended instead."""
     cell: Tensor
-    """x, y, the layer (0 if there is no cell) and the log energy."""
-    places: Tensor
-    marks: Tensor
+    """x, y, the layer and the log energy, (showers, 4). The layer is 0 where there is no cell."""
+    entries: Tensor
+    records: Tensor
+    """Where the hit maps are to be written, and with what."""
 
 
-def draw_cells(network: CellNetwork, line: Line, uniform: Tensor, max_level: Tensor) -> Cells:
-    """Cells as `true_draws` takes them, from numbers (showers, most cells, NUMBERS_PER_CELL)."""
-    (showers, most, _), uniform = uniform.shape, uniform.flatten(0, 1).to(line.pos.dtype)
-    # An exported loop has one shower, and may not change a tensor in place.
-    exporting = torch.compiler.is_exporting()
-    put = Tensor.scatter if exporting else Tensor.scatter_
+def draw_cells(network: CellNetwork, axis: ShowerAxis, uniform: Tensor, max_level: Tensor) -> Cells:
+    """Draw showers from numbers in [0, 1) of the shape (showers, most cells, NUMBERS_PER_CELL).
+
+    The cells are folded, x and y include the margin, and the energy is in thresholds.
+    """
+    showers, most_cells, _ = uniform.shape
+    # Cell n of a shower has the row `shower * most_cells + n`, here and in `drawn`.
+    uniform = uniform.flatten(0, 1).to(axis.pos.dtype)
     bin_width = max_level / network.energy_bins
 
+    def is_unfinished(_number: Tensor, unfinished: Tensor, *_: Tensor) -> Tensor:
+        return unfinished
+
     def step(
-        number: Tensor, _going: Tensor, table: Tensor, found: Tensor, *before: Tensor
+        number: Tensor, _unfinished: Tensor, hit_maps: Tensor, drawn: Tensor, *carried: Tensor
     ) -> tuple[Tensor, ...]:
-        state = _State(torch.zeros(1, dtype=torch.long) if exporting else before[0], *before[1:])
-        slot = state.shower * most + number
-        state, drawn = _next(network, line, state, table, uniform.index_select(0, slot), bin_width)
-        table = put(table, 0, drawn.places.flatten(), drawn.marks.to(table.dtype).flatten())
-        found = put(found, 0, slot.unsqueeze(1).expand_as(drawn.cell), drawn.cell)
+        state = restored_state(carried)
+        row = state.shower * most_cells + number
+        numbers = uniform.index_select(0, row)
+        state, new = _draw_next_cell(network, axis, state, hit_maps, numbers, bin_width)
+        hit_maps = write(hit_maps, new.entries.flatten(), new.records.to(hit_maps.dtype).flatten())
+        drawn = write(drawn, row.unsqueeze(1).expand_as(new.cell), new.cell)
+        state, any_left = without_ended(state, new.has_cell)
         number = number + 1
-        if exporting:
-            return number, drawn.going.squeeze(0) & (number < most), table, found, *state
-        kept = drawn.going.nonzero().squeeze(1)
-        return (
-            number,
-            drawn.going.any() & (number < most),
-            table,
-            found,
-            *(rows.index_select(0, kept) for rows in state),
-        )
+        return number, any_left & (number < most_cells), hit_maps, drawn, *state
 
-    shower = torch.arange(showers, device=uniform.device)
-    past = (uniform.new_zeros(showers, width) for width in network.past_widths)
-    state = _State(
-        shower, 0 * shower, 0 * shower, line.at(shower * network.totals.rows).features, *past
+    number = torch.zeros((), dtype=torch.long, device=uniform.device)
+    hit_maps = empty_hit_maps(showers * network.hit_map.size, uniform.device)
+    drawn = uniform.new_zeros(showers * most_cells, 4)
+    start = _starting_state(network, axis, showers)
+    _, _, _, drawn, *_ = repeat_while(
+        is_unfinished, step, number, number == 0, hit_maps, drawn, *start
     )
-    table = shower.new_zeros(showers * network.marks.size, dtype=None if exporting else torch.int16)
-    number, found = shower.new_zeros(()), uniform.new_zeros(showers * most, 4)
-    found = repeat_while(
-        lambda _, going, *__: going, step, number, number == 0, table, found, *state
-    )[3]
-    slot = found[:, 2].nonzero().squeeze(1)
-    cell, layer, log_energy = found[slot].split([2, 1, 1], dim=1)
-    return Cells(slot // most, torch.cat([cell, layer - 1], dim=1).long(), log_energy[:, 0].exp())
+
+    row = drawn[:, 2].nonzero().squeeze(1)
+    cell, log_energy = drawn[row].split([3, 1], dim=1)
+    return Cells(row // most_cells, cell.long(), log_energy[:, 0].exp())
 
 
-def _next(
+def _starting_state(network: CellNetwork, axis: ShowerAxis, showers: int) -> ShowerState:
+    shower = torch.arange(showers, device=axis.pos.device)
+    return ShowerState(
+        shower=shower,
+        layer=torch.zeros_like(shower),
+        energy_bin=torch.zeros_like(shower),
+        axis_features=axis.features.index_select(0, shower * network.running_totals.rows),
+        sums=axis.pos.new_zeros(showers, len(DECAYS) * network.summed_channels),
+        counts=axis.pos.new_zeros(showers, COUNT_CHANNELS),
+        description=axis.pos.new_zeros(showers, network.description_channels),
+    )
+
+
+def _draw_next_cell(
     network: CellNetwork,
-    line: Line,
-    state: _State,
-    table: Tensor,
+    axes: ShowerAxis,
+    state: ShowerState,
+    hit_maps: Tensor,
     uniform: Tensor,
     bin_width: Tensor,
-) -> tuple[_State, _Drawn]:
-    marks, totals, shower = network.marks, network.totals, state.shower
-    u_layer, u_x, u_y, u_bin, u_within = uniform.split(1, dim=1)
-    rows, first_row = table.view(-1, marks.width), shower * (marks.column_row + 1)
-    first_place = (shower * marks.size).unsqueeze(1)
+) -> tuple[ShowerState, _NewCells]:
+    """A shower that ends here goes through the other draws too, and their result is dropped."""
+    hit_map = network.hit_map
+    map_rows = hit_maps.view(-1, hit_map.row_length)
+    first_row = state.shower * hit_map.rows
+    first_entry = (state.shower * hit_map.size).unsqueeze(1)
+    for_advance, for_x, for_y, for_energy, within_bin = uniform.split(1, dim=1)
 
-    past = state.sums, state.tallies, state.description
-    hidden, logits = network.layer_logits(*past, state.features, state.layer)
-    advance = ops.choose(logits, u_layer)
-    going, moved = advance > 0, (advance - 1).clamp(min=0)
-    layer = state.layer + moved
-    here, clock = line.at(shower * totals.rows + layer), marks.clock(layer)
+    # 1. End the shower, or choose the cell's layer.
+    totals = Totals(state.sums, state.counts)
+    hidden, logits = network.advance_logits(
+        totals, state.description, state.axis_features, state.layer
+    )
+    advance = ops.choose(logits, for_advance)
+    has_cell = advance > END
+    layers_moved = (advance - SAME_LAYER).clamp(min=0)
+    layer = state.layer + layers_moved
+    axis = axes.at(state.shower * network.running_totals.rows + layer)
+    stamp = hit_map.stamp(layer)
 
-    patch = marks.codes(ops.look_up(table, first_place + marks.patch(here.x, here.y)), clock)
-    columns = rows.index_select(0, first_row + marks.column_row)
-    xs = network.candidates(columns, clock, network.x_sites, here.x)
-    hidden, logits = network.x_logits(hidden, advance, here.features, patch, xs)
-    x = ops.choose(logits, u_x)
+    # 2. Choose its column, from the hits around the axis and the state of each column.
+    patch_entries = first_entry + hit_map.patch_entries(axis.nearest_x, axis.nearest_y)
+    patch_codes = hit_map.read_cells(ops.look_up(hit_maps, patch_entries), stamp)
+    row_of_columns = map_rows.index_select(0, first_row + hit_map.row_of_columns)
+    columns = network.x_candidates(row_of_columns, stamp, axis.nearest_x)
+    hidden, logits = network.x_logits(hidden, advance, axis.features, patch_codes, columns)
+    x = ops.choose(logits, for_x)
+    x_column = x.unsqueeze(1)
+    x_term = columns.offset_term.gather(1, x_column)
 
-    x_site = xs.sites.gather(1, x_column := x.unsqueeze(1))
-    ys = network.candidates(rows.index_select(0, first_row + x), clock, network.y_sites, here.y)
-    hidden, logits = network.y_logits(hidden, x_site, ys)
-    y = ops.choose(logits, u_y)
+    # 3. Choose the cell in that column.
+    cells = network.y_candidates(map_rows.index_select(0, first_row + x), stamp, axis.nearest_y)
+    hidden, logits = network.y_logits(hidden, x_term, cells)
+    y = ops.choose(logits, for_y)
+    y_column = y.unsqueeze(1)
+    chosen = network.chosen_cell(x_term, cells, y_column)
 
-    place = network.chosen_place(x_site, ys, y_column := y.unsqueeze(1))
-    ceiling = state.energy_bin.where(advance == 1, network.energy_bins)
-    energy_bin = ops.choose(network.energy_logits(hidden, place, ceiling), u_bin)
-    level = (energy_bin.unsqueeze(1) + u_within) * bin_width
+    # 4. Choose its energy.
+    logits = network.energy_logits(hidden, chosen, advance, state.energy_bin)
+    energy_bin = ops.choose(logits, for_energy)
+    level = (energy_bin.unsqueeze(1) + within_bin) * bin_width
     log_energy = level * level
 
-    cell = torch.cat([x_column, y_column, (layer * going).unsqueeze(1)], dim=1).to(level.dtype)
-    description, added = network.described(place, energy_bin, log_energy, cell[:, :2] - here.pos)
-    written = marks.marks(clock, energy_bin, place.code)
-    tallied = totals.tallied(marks.tallied(written, clock, place.code), log_energy, here.worth)
-    after = totals.after_one(state.sums, state.tallies, moved, added, tallied)
-    written = torch.cat([written, marks.column_mark(written, clock, place.code, ys.codes)], dim=1)
-    drawn = _Drawn(
-        going, torch.cat([cell, log_energy], 1), first_place + marks.places(x, y), written
+    # Remember the cell, in the hit map and in the totals.
+    cell = torch.cat([x_column, y_column, (layer * has_cell).unsqueeze(1)], dim=1).to(level.dtype)
+    description = network.description(chosen, energy_bin, log_energy, cell[:, :2] - axis.pos)
+    records = hit_map.hit_records(stamp, energy_bin, chosen.old_code)
+    column_record = hit_map.column_record(records, stamp, chosen.old_code, cells.codes)
+    hit_counts = hit_map.count_changes(records, stamp, chosen.old_code)
+    added = Totals(
+        sums=network.added_sums(description),
+        counts=added_counts(hit_counts, log_energy, axis.threshold_share),
     )
-    return _State(shower, layer, energy_bin, here.features, *after, description), drawn
+    totals = network.running_totals.after_next_cell(totals, added, layers_moved)
+
+    new = _NewCells(
+        has_cell=has_cell,
+        cell=torch.cat([cell, log_energy], dim=1),
+        entries=first_entry + hit_map.hit_entries(x, y),
+        records=torch.cat([records, column_record], dim=1),
+    )
+    return ShowerState(state.shower, layer, energy_bin, axis.features, *totals, description), new
+
+
+@translatable
+def empty_hit_maps(entries: int, device: torch.device) -> Tensor:
+    """The tables of all the showers, end to end. Short integers keep more of them in the cache."""
+    return torch.zeros(entries, dtype=torch.int16, device=device)
+
+
+@translatable
+def write(table: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    """`table`, with `values` at the rows `index`. The table that was given is used up."""
+    return table.scatter_(0, index, values)
+
+
+@translatable
+def restored_state(carried: tuple[Tensor, ...]) -> ShowerState:
+    """The state, from the plain tensors that the loop carries."""
+    return ShowerState(*carried)
+
+
+@translatable
+def without_ended(state: ShowerState, has_cell: Tensor) -> tuple[ShowerState, Tensor]:
+    """The state of the showers that go on, and whether there are any."""
+    kept = has_cell.nonzero().squeeze(1)
+    return ShowerState(*(rows.index_select(0, kept) for rows in state)), has_cell.any()

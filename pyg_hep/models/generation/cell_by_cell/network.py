@@ -1,6 +1,12 @@
 """The network that gives the four distributions of a shower's next cell.
 
-Each stage adds to one hidden vector what the stage before it drew.
+One hidden vector passes through four stages: the advance, x, y and the energy. Each stage adds to
+it what the stage before has drawn, and gives the logits of its own draw.
+
+The stages for x and y give no logit to each cell directly, which would tie the network to one
+position on the grid. They give *terms*: one for each class of `hit_codes`, and one for each bin of
+the offset from the shower's axis. A candidate's logit is the sum of three of them, for the latest
+hit on it, the latest hit beside it, and its offset.
 """
 
 from typing import NamedTuple
@@ -10,42 +16,55 @@ from torch import Tensor, nn
 
 from pyg_hep import ops
 from pyg_hep.geometry import Grid
-from pyg_hep.models.generation.cell_by_cell.line import LINE_CHANNELS
-from pyg_hep.models.generation.cell_by_cell.marks import (
-    CLASSES,
-    CODES,
-    MARGIN,
-    PATCH_CHANNELS,
-    TAKEN,
-    Marks,
+from pyg_hep.models.generation.cell_by_cell.hit_codes import CLASSES, CODES, TAKEN_CLASSES
+from pyg_hep.models.generation.cell_by_cell.hit_map import MARGIN, PATCH_CHANNELS, HitMap
+from pyg_hep.models.generation.cell_by_cell.running_totals import (
+    COUNT_CHANNELS,
+    DECAYS,
+    RunningTotals,
+    Totals,
 )
-from pyg_hep.models.generation.cell_by_cell.totals import DECAYS, TALLY_CHANNELS, Totals
-from pyg_hep.models.generation.config import CellByCellConfig
-from pyg_hep.models.generation.lattice import Lattice
+from pyg_hep.models.generation.cell_by_cell.shower_axis import AXIS_CHANNELS
+from pyg_hep.models.generation.offset_bins import OffsetBins
+from pyg_hep.translatable import translatable
 
-__all__ = ["Candidates", "CellNetwork", "Place"]
+__all__ = ["END", "SAME_LAYER", "Candidates", "CellNetwork", "ChosenCell", "sum_of_rows"]
 
-_IMPOSSIBLE, _LARGEST_EXPONENT, _LEAST_SUM = -1e4, 14.0, 0.1
+END = 0
+"""The advance that ends a shower."""
+SAME_LAYER = 1
+"""The advance that stays in a layer. Each one above it goes a layer further."""
+
+_IMPOSSIBLE = -1e4
+_LARGEST_EXPONENT = 14.0
+_LEAST_SUM = 0.1
+_UNSUMMED_CHANNELS = 8  # the part of a cell's description that only the next cell sees
 
 
 class Candidates(NamedTuple):
-    """The n cells along one axis: the codes on and beside them (N, 2n), their sites and prior."""
+    """The n columns that x may choose, or the n cells that y may, for each of N draws."""
 
     codes: Tensor
-    sites: Tensor
+    """The codes of the latest hits on them, and then of those beside them, (N, 2n)."""
+    offset_term: Tensor
+    """Which term each one's offset from the axis takes, (N, n)."""
     prior: Tensor
+    """A logit that falls with the distance from the axis, (N, n)."""
 
-    def logits(self, terms: Tensor, classes: Tensor) -> Tensor:
-        """Each cell's prior, plus the terms of its site and of its codes' `classes`."""
-        return ops.summed_terms(terms, self.sites, self.codes, classes).add_(self.prior)
+    def logits(self, terms: Tensor, class_of_code: Tensor) -> Tensor:
+        """Each candidate's prior, plus its three terms."""
+        return ops.summed_terms(terms, self.offset_term, self.codes, class_of_code).add_(self.prior)
 
 
-class Place(NamedTuple):
-    """A chosen cell's own code, and its shares of the hidden vector and of its description."""
+class ChosenCell(NamedTuple):
+    """What is known of a cell once x and y are drawn."""
 
-    code: Tensor
+    old_code: Tensor
+    """The code of the latest earlier hit at its (x, y), (N, 1)."""
     hidden: Tensor
+    """What it adds to the energy stage."""
     description: Tensor
+    """What it adds to the cell's description."""
 
 
 class _Table(nn.Embedding):
@@ -62,12 +81,12 @@ class _Table(nn.Embedding):
 
 
 class _Stage(nn.Module):
-    """`hidden + relu(W inputs + known)`, and logits from that."""
+    """Adds `relu(W inputs + known)` to the hidden vector, and maps the sum to its outputs."""
 
     def __init__(self, in_channels: int, width: int, outputs: int) -> None:
         super().__init__()
-        self.mix = nn.Linear(in_channels, width, False)
-        self.output = nn.Linear(width, outputs, False)
+        self.mix = nn.Linear(in_channels, width, bias=False)
+        self.output = nn.Linear(width, outputs, bias=False)
         nn.init.zeros_(self.output.weight)
 
     def forward(
@@ -78,134 +97,192 @@ class _Stage(nn.Module):
 
 
 class CellNetwork(nn.Module):
-    """Layers count from 1, and a shower starts in layer 0."""
+    """The four stages. An attribute `of_something` holds a learned row for each value of it.
 
-    x_sites: Tensor
-    y_sites: Tensor
+    Args:
+        grid: The calorimeter.
+        width: The length of the hidden vector.
+        summed_channels: How many numbers of a cell's description enter the running sums.
+        energy_bins: The classes of the energy stage.
+    """
+
+    x_offset_terms: Tensor
+    y_offset_terms: Tensor
+    """The term of each candidate's offset, with a row for each cell that the axis may cross."""
     x_mask: Tensor
     y_mask: Tensor
-    shifts: Tensor
     distance: Tensor
+    first_rows: Tensor
 
-    def __init__(self, config: CellByCellConfig, grid: Grid) -> None:
+    def __init__(self, grid: Grid, width: int, summed_channels: int, energy_bins: int) -> None:
         super().__init__()
-        (nx, ny, layers), width, bins = grid.shape, config.width, config.energy_bins
-        self.marks, self.summed = Marks(nx, ny, bins), config.summed_channels
-        self.totals, self.energy_bins = Totals(layers), bins
-        lattice, cell = Lattice(self.marks.side), torch.arange(self.marks.side)
-        # A candidate's logit has a term for each of its codes' classes, and one for its site, which
-        # is its offset from the line. The last site is for the margin.
-        terms, described = CLASSES + len(lattice.first) + 1, config.summed_channels + 8
-        for axis, cells in ("x", nx), ("y", ny):
-            sites, mask = CLASSES + lattice.site(cell - cell[:, None]), torch.zeros(terms)
-            sites[:, :MARGIN] = sites[:, MARGIN + cells :] = terms - 1
-            mask[-1] = 100 * _IMPOSSIBLE  # in a full column, even a taken cell is better
-            self.register_buffer(f"{axis}_sites", sites, persistent=False)
-            self.register_buffer(f"{axis}_mask", mask, persistent=False)
-        self.y_mask[TAKEN] = _IMPOSSIBLE
-        self.x_bias, self.y_bias = (nn.Parameter(torch.zeros(terms)) for _ in "xy")
-        # Far offsets share their sites, so the fall within a site needs a term of its own.
-        self.register_buffer("distance", (cell - cell[:, None]).abs(), persistent=False)
+        nx, ny, layers = grid.shape
+        self.width = width
+        self.summed_channels = summed_channels
+        self.description_channels = summed_channels + _UNSUMMED_CHANNELS
+        self.energy_bins = energy_bins
+        self.hit_map = HitMap(nx, ny, energy_bins)
+        self.running_totals = RunningTotals(layers)
+        terms = self._add_candidate_tables(nx, ny)
+
+        past_channels = len(DECAYS) * summed_channels + COUNT_CHANNELS + self.description_channels
+        advances = layers + 2
+        self.embed = nn.Linear(past_channels + AXIS_CHANNELS, width)
+        self.layer_stage = _Stage(width, width, advances)
+        self.of_layer = _learned_rows(layers + 1, width)
+        self.layer_bias = _Table(_advance_prior(layers))
+
+        self.x_stage = _Stage(width + PATCH_CHANNELS + AXIS_CHANNELS, width, terms)
+        self.of_advance = _learned_rows(advances, width)
+
+        self.y_stage = _Stage(width, width, terms)
+        self.of_x = _learned_rows(terms, width)
+
+        self.energy_stage = _Stage(width, width, energy_bins)
+        self.of_ceiling = _learned_rows(energy_bins + 1, width)
+        is_above_ceiling = torch.ones(energy_bins + 1, energy_bins).triu(1)
+        self.energy_bias = _Table(_IMPOSSIBLE * is_above_ceiling)
+
+        # One table has the rows for a chosen cell's two codes, its x offset and its y offset.
+        self.of_place = _learned_rows(CODES + 2 * terms, width + self.description_channels)
+        first_rows = torch.tensor([0, 0, CODES, CODES + terms])
+        self.register_buffer("first_rows", first_rows, persistent=False)
+        self.of_energy = _learned_rows(energy_bins, self.description_channels)
+        self.describe = nn.Linear(3, self.description_channels, bias=False)
+        self._start_sums_as_powers_of_energy()
+
+    def _add_candidate_tables(self, nx: int, ny: int) -> int:
+        """Returns the number of terms: the classes, the offset bins, and one for the margin."""
+        cell = torch.arange(self.hit_map.side)
+        offset = cell - cell.unsqueeze(1)
+        offset_bins = OffsetBins(self.hit_map.side)
+        margin_term = CLASSES + offset_bins.count
+        terms = margin_term + 1
+        for name, cells in ("x", nx), ("y", ny):
+            offset_terms = CLASSES + offset_bins.bin_of(offset)
+            offset_terms[:, :MARGIN] = margin_term
+            offset_terms[:, MARGIN + cells :] = margin_term
+            mask = torch.zeros(terms)
+            mask[margin_term] = 100 * _IMPOSSIBLE  # in a full column, even a taken cell is better
+            self.register_buffer(f"{name}_offset_terms", offset_terms, persistent=False)
+            self.register_buffer(f"{name}_mask", mask, persistent=False)
+        self.y_mask[TAKEN_CLASSES] = _IMPOSSIBLE
+        self.x_bias = nn.Parameter(torch.zeros(terms))
+        self.y_bias = nn.Parameter(torch.zeros(terms))
+        # Far offsets share their bins, so the fall within a bin needs a prior of its own.
+        self.register_buffer("distance", offset.abs(), persistent=False)
         self.of_distance = nn.Parameter(-1.5 * cell.square().log1p())
+        return terms
 
-        def table(rows: int, channels: int = width) -> _Table:
-            return _Table(torch.zeros(rows, channels), 0.2)
+    @torch.no_grad()
+    def _start_sums_as_powers_of_energy(self) -> None:
+        """The powers run from 0, which counts hits, to 1, which adds up their energy."""
+        summed = self.summed_channels
+        self.describe.weight.mul_(0.3)
+        self.describe.weight[:summed, 0] = torch.linspace(0, 1, summed)
+        self.of_place.weight[:, self.width : self.width + summed : 2] = 0
+        self.of_energy.weight[:, :summed] = 0
 
-        self.past_widths = len(DECAYS) * self.summed, TALLY_CHANNELS, described
-        self.embed = nn.Linear(sum(self.past_widths) + LINE_CHANNELS, width)
-        self.layer_stage, self.of_layer = _Stage(width, width, layers + 2), table(layers + 1)
-        self.layer_bias = _Table(_layer_prior(layers))
-        self.x_stage = _Stage(width + PATCH_CHANNELS + LINE_CHANNELS, width, terms)
-        self.of_advance = table(layers + 2)
-        self.y_stage, self.of_x = _Stage(width, width, terms), table(terms)
-        self.energy_stage, self.of_ceiling = _Stage(width, width, bins), table(bins + 1)
-        self.energy_bias = _Table(_IMPOSSIBLE * torch.ones(bins + 1, bins).triu(1))
-        # What is known of the chosen place serves the energy stage, and then describes the cell.
-        self.widths = [width, described]
-        self.of_place = table(CODES + 2 * terms, width + described)
-        self.of_energy, self.describe = table(bins, described), nn.Linear(3, described, bias=False)
-        with torch.no_grad():  # the sums start as powers of the energy, from counts to totals
-            self.describe.weight.mul_(0.3)[: self.summed, 0] = torch.linspace(0, 1, self.summed)
-            self.of_place.weight[:, width : width + self.summed : 2] = 0
-            self.of_energy.weight[:, : self.summed] = 0
-        self.register_buffer("shifts", torch.tensor([0, 0, CODES, CODES + terms]), False)
-
-    def layer_logits(
-        self, sums: Tensor, tallies: Tensor, last: Tensor, place: Tensor, layer: Tensor
+    def advance_logits(
+        self, totals: Totals, description: Tensor, axis_features: Tensor, layer: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Class 0 ends the shower, and class n advances n - 1 layers.
+        """The first hidden vector, and the logits of the advance.
 
         Args:
-            sums: The running sums of `Totals`.
-            tallies: Its tallies.
-            last: The description of the last cell.
-            place: The particle, as it crosses `layer`.
-            layer: The last cell's.
+            totals: The shower's totals after the previous cell.
+            description: That cell's description.
+            axis_features: The shower's axis in that cell's layer.
+            layer: That cell's layer.
         """
-        past = (sums + _LEAST_SUM).log() * 0.4, tallies.sqrt(), last
-        hidden = self.embed(torch.cat([*past, place], dim=1)).relu_()
+        log_sums = (totals.sums + _LEAST_SUM).log() * 0.4
+        inputs = torch.cat([log_sums, totals.counts.sqrt(), description, axis_features], dim=1)
+        hidden = self.embed(inputs).relu_()
         return self.layer_stage(hidden, hidden, self.of_layer(layer), self.layer_bias(layer))
 
+    def x_candidates(self, row_of_columns: Tensor, stamp: Tensor, axis_x: Tensor) -> Candidates:
+        """The columns, from the last row of each hit map."""
+        return self._candidates(row_of_columns, stamp, self.x_offset_terms, axis_x)
+
     def x_logits(
-        self, hidden: Tensor, advance: Tensor, place: Tensor, patch: Tensor, columns: Candidates
+        self,
+        hidden: Tensor,
+        advance: Tensor,
+        axis_features: Tensor,
+        patch_codes: Tensor,
+        columns: Candidates,
     ) -> tuple[Tensor, Tensor]:
-        """`patch` holds the codes around the line, in the layer that `advance` led to."""
-        pixels = nn.functional.embedding(patch.long(), self.marks.pixels).flatten(1)
-        inputs = torch.cat([hidden, pixels, place], dim=1)
-        hidden, terms = self.x_stage(
-            hidden, inputs, self.of_advance(advance), self.x_bias + self.x_mask
+        """The next hidden vector, and the logits of x, in the layer that `advance` led to."""
+        inputs = torch.cat([hidden, self.hit_map.patch_image(patch_codes), axis_features], dim=1)
+        known = self.of_advance(advance)
+        hidden, terms = self.x_stage(hidden, inputs, known, self.x_bias + self.x_mask)
+        return hidden, columns.logits(terms, self.hit_map.column_classes)
+
+    def y_candidates(self, row_of_x: Tensor, stamp: Tensor, axis_y: Tensor) -> Candidates:
+        """The cells of the chosen column, from its row of each hit map."""
+        return self._candidates(row_of_x, stamp, self.y_offset_terms, axis_y)
+
+    def y_logits(self, hidden: Tensor, x_term: Tensor, cells: Candidates) -> tuple[Tensor, Tensor]:
+        """The next hidden vector, and the logits of y. `x_term` (N, 1) is the column's offset."""
+        known = self.of_x(x_term[:, 0])
+        hidden, terms = self.y_stage(hidden, hidden, known, self.y_bias + self.y_mask)
+        return hidden, cells.logits(terms, self.hit_map.cell_classes)
+
+    def chosen_cell(self, x_term: Tensor, cells: Candidates, y: Tensor) -> ChosenCell:
+        """The cell at `y` (N, 1) among the candidates."""
+        old_code = cells.codes.gather(1, y)
+        code_beside = cells.codes.gather(1, y + self.hit_map.side)
+        y_term = cells.offset_term.gather(1, y)
+        facts = torch.cat([old_code.long(), code_beside.long(), x_term, y_term], dim=1)
+        known = sum_of_rows(self.of_place.weight, facts + self.first_rows)
+        return ChosenCell(old_code, *known.split([self.width, self.description_channels], dim=1))
+
+    def energy_logits(
+        self, hidden: Tensor, chosen: ChosenCell, advance: Tensor, previous_bin: Tensor
+    ) -> Tensor:
+        """The logits of the energy bin. Within a layer, it cannot exceed the previous cell's."""
+        ceiling = previous_bin.where(advance == SAME_LAYER, self.energy_bins)
+        known = chosen.hidden + self.of_ceiling(ceiling)
+        _, logits = self.energy_stage(hidden, hidden, known, self.energy_bias(ceiling))
+        return logits
+
+    def description(
+        self, chosen: ChosenCell, energy_bin: Tensor, log_energy: Tensor, axis_offset: Tensor
+    ) -> Tensor:
+        """A learned vector for a finished cell, which is how later cells see it."""
+        measured = torch.cat([log_energy, axis_offset.clamp(-3, 3)], dim=1)
+        looked_up = chosen.description + self.of_energy(energy_bin)
+        return torch.addmm(looked_up, measured, self.describe.weight.T)
+
+    def added_sums(self, description: Tensor) -> Tensor:
+        """What each cell adds to the running sums."""
+        return description[:, : self.summed_channels].clamp(max=_LARGEST_EXPONENT).exp()
+
+    def _candidates(
+        self, row: Tensor, stamp: Tensor, offset_terms: Tensor, axis_cell: Tensor
+    ) -> Candidates:
+        priors = ops.look_up(self.of_distance, self.distance)
+        return Candidates(
+            codes=self.hit_map.read_rows(row, stamp),
+            offset_term=offset_terms.index_select(0, axis_cell),
+            prior=priors.index_select(0, axis_cell),
         )
-        return hidden, columns.logits(terms, self.marks.column_classes)
-
-    def y_logits(self, hidden: Tensor, x_site: Tensor, cells: Candidates) -> tuple[Tensor, Tensor]:
-        """`cells` are those of the chosen column."""
-        hidden, terms = self.y_stage(
-            hidden, hidden, self.of_x(x_site[:, 0]), self.y_bias + self.y_mask
-        )
-        return hidden, cells.logits(terms, self.marks.classes)
-
-    def candidates(self, row: Tensor, clock: Tensor, sites: Tensor, line: Tensor) -> Candidates:
-        """From a row of marks, `x_sites` or `y_sites`, and the line's cell on that axis."""
-        by_line = (
-            table.index_select(0, line)
-            for table in (sites, ops.look_up(self.of_distance, self.distance))
-        )
-        return Candidates(self.marks.codes(row, clock, whole_row=True), *by_line)
-
-    def chosen_place(self, x_site: Tensor, cells: Candidates, y: Tensor) -> Place:
-        """What is known of a cell before its energy. `x_site` and `y` are columns, (N, 1)."""
-        code, beside = cells.codes.gather(1, y), cells.codes.gather(1, y + self.marks.side)
-        facts = torch.cat([code.long(), beside.long(), x_site, cells.sites.gather(1, y)], dim=1)
-        if torch.compiler.is_exporting():  # there a bag would be a loop
-            known = nn.functional.embedding(facts + self.shifts, self.of_place.weight).sum(dim=1)
-        else:
-            known = nn.functional.embedding_bag(
-                facts + self.shifts, self.of_place.weight, mode="sum"
-            )
-        return Place(code, *known.split(self.widths, dim=1))
-
-    def energy_logits(self, hidden: Tensor, place: Place, ceiling: Tensor) -> Tensor:
-        """Bins over `ceiling` are impossible, since energies fall within a layer."""
-        known = place.hidden + self.of_ceiling(ceiling)
-        return self.energy_stage(hidden, hidden, known, self.energy_bias(ceiling))[1]
-
-    def described(
-        self, place: Place, energy_bin: Tensor, log_energy: Tensor, miss: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """A finished cell's description, and what it adds to each running sum."""
-        measured = torch.cat([log_energy, miss.clamp(-3, 3)], dim=1)
-        description = torch.addmm(
-            place.description + self.of_energy(energy_bin), measured, self.describe.weight.T
-        )
-        return description, description[:, : self.summed].clamp(max=_LARGEST_EXPONENT).exp()
 
 
-def _layer_prior(layers: int) -> Tensor:
-    """A row for each layer. No cell lies past the last layer, or in layer 0."""
-    advance = torch.arange(-1, layers + 1)
-    reached = torch.arange(layers + 1).unsqueeze(1) + advance
-    prior = torch.where(
-        (reached >= 1) & (reached <= layers), -3 * advance.clamp(min=1).log(), _IMPOSSIBLE
-    )
-    prior[:, 0] = -4
+@translatable
+def sum_of_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows].sum(dim=1)`, for `rows` (N, K)."""
+    return nn.functional.embedding_bag(rows, table, mode="sum")
+
+
+def _learned_rows(rows: int, channels: int) -> _Table:
+    return _Table(torch.zeros(rows, channels), spread=0.2)
+
+
+def _advance_prior(layers: int) -> Tensor:
+    """Logits of each advance from each layer. No cell lies past the last layer, or in layer 0."""
+    layers_moved = torch.arange(layers + 2) - SAME_LAYER
+    reached = torch.arange(layers + 1).unsqueeze(1) + layers_moved
+    is_on_grid = (reached >= 1) & (reached <= layers)
+    prior = torch.where(is_on_grid, -3 * layers_moved.clamp(min=1).log(), _IMPOSSIBLE)
+    prior[:, END] = -4
     return prior
