@@ -37,6 +37,7 @@ nav:
   - Manual:
       - segmentation.md
       - showers.md
+      - own_generator.md
       - training.md
       - scale.md
       - export.md

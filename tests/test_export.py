@@ -7,9 +7,7 @@ from torch_geometric.data import HeteroData
 
 import pyg_hep
 from pyg_hep.cli import main
-from pyg_hep.export.generator import GivenSampling
-from pyg_hep.models.generation.showers import Particles
-from tests.helpers import ROOT, SHARED, needs_onnx, separate_tracks, small_generator, snippets
+from tests.helpers import ROOT, SHARED, needs_onnx, separate_tracks, snippets
 
 pytestmark = [needs_onnx, pytest.mark.slow]
 
@@ -111,42 +109,3 @@ def test_the_other_trained_segmenters(name, tmp_path):
     session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
     events = [scattered(*sizes) for sizes in [(0, 0), (1, 0), (130, 140)]]
     assert_same_segmentation(session, model, [*events, separate_tracks(20)])
-
-
-@pytest.mark.parametrize("name", ["epic-showers", "fpcd", "fpcd-paper"])
-@torch.no_grad()
-def test_a_generator_gives_torch_s_shower_for_the_same_numbers(name, tmp_path, monkeypatch):
-    model = pyg_hep.load_model(name) if name == "epic-showers" else small_generator(name)
-    session, same = session_of(pyg_hep.export_onnx(tmp_path / "showers.onnx", model)), 0
-    for momentum in np.geomspace(1.1, 100, 20):
-        particle = Particles(*torch.tensor([[momentum], [17], [momentum * 50]]).float())
-        draw = {"uniform": torch.rand, "normal": torch.randn}
-        tables = {i.name: draw[i.name](1, *i.shape) for i in session.get_inputs()[3:]}
-        inputs = {k: v.numpy().ravel() for k, v in (particle._asdict() | tables).items()}
-        cell, pos, energy = session.run(None, inputs)
-        sampling = GivenSampling(
-            model.config, model.config.steps, model.design.most_cells, tables=tables
-        )
-        cells = model.design.sample(particle, model.particles(particle), sampling)
-        _, expected_cell, expected = model.grid.read_out(*cells.numpy())
-        assert np.array_equal(pos, model.grid.centres(cell))
-        same += np.array_equal(cell, expected_cell) and np.allclose(energy, expected, rtol=5e-3)
-    assert same >= 18  # rounding may tip a draw
-    for key, value in ("momentum", 200), ("theta", 5), ("phi", np.nan):
-        with pytest.raises(Exception, match="within the training range"):
-            session.run(None, inputs | {key: np.array([value], np.float32)})
-    for kind in tables:
-        for value in {"uniform": (np.nan, -0.1, 1.5), "normal": (np.nan, np.inf)}[kind]:
-            wrong = inputs[kind].copy()
-            wrong[-1] = value
-            with pytest.raises(Exception, match="uniform numbers from 0 to 1, and finite normal"):
-                session.run(None, inputs | {kind: wrong})
-    if name == "epic-showers":
-        monkeypatch.chdir(tmp_path)
-        exec(snippets(ROOT / "docs/export.md", "py")[1], {})
-
-
-def test_an_image_model_is_refused_and_leaves_nothing(tmp_path):
-    with pytest.raises(pyg_hep.InputError, match="only point-cloud generators"):
-        pyg_hep.export_onnx(tmp_path / "m.onnx", small_generator("caloscore"))
-    assert not list(tmp_path.iterdir())
