@@ -31,7 +31,7 @@ def sum_of_rows(table: Tensor, rows: Tensor) -> Tensor:
 
 @translates(drawing.empty_hit_maps)
 def empty_hit_maps(entries: int, device: torch.device) -> Tensor:
-    """ONNX Runtime lacks most operators for short integers."""
+    """ONNX Runtime cannot run every operator on short integers."""
     return torch.zeros(entries, dtype=torch.long, device=device)
 
 
