@@ -37,9 +37,9 @@ nav:
   - Manual:
       - segmentation.md
       - showers.md
+      - own_generator.md
       - training.md
       - own_model.md
-      - own_generator.md
       - scale.md
       - export.md
       - simulation.md

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pyg_hep.data import open_dataset
     from pyg_hep.errors import InputError
     from pyg_hep.io.readers import register_reader
-    from pyg_hep.models import register_backbone, register_head, register_loss
+    from pyg_hep.models import register_backbone, register_design, register_head, register_loss
     from pyg_hep.pretrained import load_model, sample_path, save_model
     from pyg_hep.train import sweep, train_model
     from pyg_hep.workflows.conversion import convert
@@ -46,6 +46,7 @@ __all__ = [
     "predict",
     "prong_graph",
     "register_backbone",
+    "register_design",
     "register_head",
     "register_loss",
     "register_reader",
@@ -62,7 +63,7 @@ _MODULES = {
     "data": ("open_dataset",),
     "errors": ("InputError",),
     "io.readers": ("register_reader",),
-    "models": ("register_backbone", "register_head", "register_loss"),
+    "models": ("register_backbone", "register_design", "register_head", "register_loss"),
     "pretrained": ("load_model", "sample_path", "save_model"),
     "train": ("sweep", "train_model"),
     "workflows.conversion": ("convert",),

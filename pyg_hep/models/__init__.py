@@ -1,6 +1,8 @@
 """Networks, as plain `nn.Module`s, and what a part of your own needs."""
 
+from pyg_hep.models.generation.cells import Cells
 from pyg_hep.models.generation.config import GeneratorConfig
+from pyg_hep.models.generation.design import ShowerDesign, register_design
 from pyg_hep.models.generation.generator import ShowerGenerator
 from pyg_hep.models.segmentation.backbone import Backbone, register_backbone
 from pyg_hep.models.segmentation.config import SegmenterConfig
@@ -14,6 +16,7 @@ from pyg_hep.settings import Settings
 
 __all__ = [
     "Backbone",
+    "Cells",
     "GeneratorConfig",
     "Head",
     "HitOutputs",
@@ -26,8 +29,10 @@ __all__ = [
     "Segmenter",
     "SegmenterConfig",
     "Settings",
+    "ShowerDesign",
     "ShowerGenerator",
     "register_backbone",
+    "register_design",
     "register_head",
     "register_loss",
 ]

@@ -14,7 +14,7 @@ from pyg_hep.io.opening import read_as_trained
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.replacing import require_own_output
 from pyg_hep.models import Model, Segmenter
-from pyg_hep.models.generation.showers import showers_on_grid
+from pyg_hep.models.generation.cells import showers_on_grid
 from pyg_hep.schema import CELL, IDENTIFIERS
 from pyg_hep.workflows.models import generator_for, resolve_model, segmenter_for
 from pyg_hep.workflows.suitability import require_whole_pixels
