@@ -10,8 +10,10 @@ from importlib import import_module
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.compiler import is_compiling, is_exporting
+from torch.utils._python_dispatch import _disable_current_modes
 
-__all__ = ["is_traced", "translatable", "translates"]
+__all__ = ["is_traced", "translatable", "translates", "untranslated"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,15 +21,14 @@ _TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def translatable(function: Function) -> Function:
-    """Mark a function that ONNX cannot express, or runs slowly. It stays `__wrapped__`."""
+    """Mark a function that ONNX cannot express, or runs slowly."""
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if not torch.compiler.is_exporting():
+        if not is_exporting():
             return function(*arguments, **keywords)
-        if not _TRANSLATIONS:
-            import_module("pyg_hep.export.translations")
-        return _TRANSLATIONS[function](*arguments, **keywords)
+        _import_translations()
+        return _TRANSLATIONS.get(function, function)(*arguments, **keywords)
 
     return cast(Function, call)
 
@@ -36,14 +37,26 @@ def translates(function: Callable[..., Any]) -> Callable[[Function], Function]:
     """Register the form of a `translatable` function that an export traces."""
 
     def register(translation: Function) -> Function:
-        _TRANSLATIONS[function.__wrapped__] = translation  # type: ignore[attr-defined]
+        _TRANSLATIONS[untranslated(function)] = translation
         return translation
 
     return register
 
 
+def untranslated(function: Function) -> Function:
+    """A `translatable` function as it was written, for a translation to fall back on."""
+    return cast(Function, function.__wrapped__)  # type: ignore[attr-defined]
+
+
 def is_traced() -> bool:
     """Whether a graph is being recorded that will run without Python, and so without kernels."""
-    if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting()
+    if is_compiling():
+        return is_exporting()
     return torch._C._is_tracing()
+
+
+@torch.compiler.assume_constant_result  # in a loop's body, torch must run this and not trace it
+def _import_translations() -> None:
+    # A tensor that a module makes on import must be a real one, and no part of the graph.
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        import_module("pyg_hep.export.translations")

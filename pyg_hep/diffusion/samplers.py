@@ -1,6 +1,6 @@
 r"""Samplers: functions of a velocity, the starting noise and falling times.
 
-Each calls the velocity once a step, and never at t = 0.
+Each calls the velocity once per step, and never at t = 0.
 """
 
 import math
@@ -17,7 +17,7 @@ from pyg_hep.loops import for_each
 __all__ = ["Velocity", "ddim", "second_order", "uniform_times"]
 
 Velocity = Callable[[Tensor, Any], Tensor]
-"""Takes noisy data and its time, which is a float, or a tensor while a model is exported."""
+"""Takes noisy data and its time, which is a float, or a tensor in a recorded graph."""
 
 
 def uniform_times(steps: int) -> list[float]:
@@ -30,7 +30,8 @@ def ddim(velocity: Velocity, noise: Tensor, times: Sequence[float]) -> Tensor:
 
     def step(t: Any, s: Any, x: Tensor) -> tuple[Tensor]:
         data, implied_noise = denoised(x, t, velocity(x, t))
-        return (perturb(data, s, implied_noise)[0],)
+        x_s, _ = perturb(data, s, implied_noise)
+        return (x_s,)
 
     return for_each([times[:-1], times[1:]], step, noise)[0]
 
@@ -53,11 +54,14 @@ def second_order(
     """
     if churn and fresh_noise is None:
         raise ValueError("expected fresh_noise with churn")
-    rows, fresh, zeros = [], [], torch.zeros_like(noise)
+    zeros = torch.zeros_like(noise)
+    rows = []  # each step's coefficients, in the order that `step` takes them
+    fresh = []
     for before, (t, s) in zip([None, *times], pairwise(times), strict=False):
         slope = 0.0 if before is None or s <= 0 else (_mean_time(t, s) - t) / (t - before)
         kept = (_rho(t) / _rho(s)) ** churn if s > 0 else 1.0
-        rows.append((t, max(s, 0), slope, _rho(t), kept, math.sqrt(1 - kept**2)))
+        added = math.sqrt(1 - kept**2)
+        rows.append((t, max(s, 0), slope, _rho(t), kept, added))
         fresh.append(fresh_noise() if churn and fresh_noise is not None and s > 0 else zeros)
     if not rows:
         return noise
@@ -76,7 +80,8 @@ def second_order(
         data, implied_noise = denoised(x, t, velocity(x, t))
         change = (data - previous) * slope
         implied_noise = kept * (implied_noise - rho * change) + added * new
-        return perturb(data + change, s, implied_noise)[0], data
+        x_s, _ = perturb(data + change, s, implied_noise)
+        return x_s, data
 
     added_noise = torch.stack(fresh) if churn else noise.new_zeros(len(rows))
     return for_each([*zip(*rows, strict=True), added_noise], step, noise, zeros)[0]

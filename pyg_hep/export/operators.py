@@ -10,9 +10,6 @@ from onnxscript import opset20 as op
 __all__ = ["TRANSLATIONS"]
 
 
-_INT32, _INT64, _BOOL = TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL
-
-
 def _integers(*values: int) -> Any:
     return op.Constant(value_ints=list(values))
 
@@ -22,23 +19,22 @@ def _attention(query: Any, key: Any, value: Any, mask: Any = None) -> Any:
     scale = op.CastLike(op.Constant(value_float=query.shape[-1] ** -0.5), query)
     logits = op.MatMul(op.Mul(query, scale), op.Transpose(key, perm=[0, 1, 3, 2]))
     if mask is not None:
-        logits = op.Add(
-            logits, op.Mul(op.CastLike(op.Not(mask), query), op.Constant(value_float=-1e30))
-        )
+        forbidden = op.CastLike(op.Not(mask), query)
+        logits = op.Add(logits, op.Mul(forbidden, op.Constant(value_float=-1e30)))
     return op.MatMul(op.Softmax(logits, axis=-1), value)
 
 
 def _is_in(elements: Any, others: Any, assume_unique: bool = False, invert: bool = False) -> Any:
     assert not invert
-    equal = op.Cast(op.Equal(op.Unsqueeze(elements, _integers(-1)), others), to=_INT32)
-    return op.Cast(op.ReduceMax(equal, _integers(-1), keepdims=0), to=_BOOL)
+    equal = op.Cast(op.Equal(op.Unsqueeze(elements, _integers(-1)), others), to=TensorProto.INT32)
+    return op.Cast(op.ReduceMax(equal, _integers(-1), keepdims=0), to=TensorProto.BOOL)
 
 
 def _bucketize(values: Any, edges: Any, out_int32: bool = False, right: bool = False) -> Any:
-    passed = (op.LessOrEqual if right else op.Less)(edges, op.Unsqueeze(values, _integers(-1)))
-    return op.ReduceSum(
-        op.Cast(passed, to=_INT32 if out_int32 else _INT64), _integers(-1), keepdims=0
-    )
+    compare = op.LessOrEqual if right else op.Less
+    passed = compare(edges, op.Unsqueeze(values, _integers(-1)))
+    dtype = TensorProto.INT32 if out_int32 else TensorProto.INT64
+    return op.ReduceSum(op.Cast(passed, to=dtype), _integers(-1), keepdims=0)
 
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {

@@ -30,7 +30,10 @@ def reset_children(module: nn.Module) -> None:
     """Draw new weights for everything in `module`, looking inside plain containers."""
     for child in module.children():
         reset = getattr(child, "reset_parameters", None)
-        reset_children(child) if reset is None else reset()
+        if reset is None:
+            reset_children(child)
+        else:
+            reset()
 
 
 class Block(nn.Module):
@@ -44,7 +47,8 @@ class Block(nn.Module):
         activation: type[nn.Module] = nn.GELU,
     ) -> None:
         super().__init__()
-        self.attention_norm, self.attention = nn.LayerNorm(width), attention
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention = attention
         self.project = Linear(width, width)
         self.perceptron_norm = nn.LayerNorm(width)
         self.perceptron = perceptron(width, expansion * width, width, activation)

@@ -8,7 +8,10 @@ __all__ = ["DiffusionHead"]
 
 
 class DiffusionHead(nn.Module):
-    """A LayerNorm and a two-layer perceptron on each point, whose output starts at zero.
+    r"""A LayerNorm and a two-layer perceptron on each point, whose output starts at zero.
+
+    .. math::
+        v_i = W_2 \, \mathrm{GELU}(W_1 \, \mathrm{LayerNorm}(x_i))
 
     Zero is the best velocity for standard normal data, so training starts from a sound model.
 

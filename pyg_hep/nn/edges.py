@@ -1,13 +1,20 @@
-"""PyG's kinds of adjacency, as a plain `edge_index`."""
+"""The forms in which PyG's layers take a graph: kinds of adjacency, and bipartite pairs."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.index import ptr2index
 
-__all__ = ["plain_edges"]
+__all__ = ["as_pair", "plain_edges"]
+
+Side = TypeVar("Side", Tensor, int)
+
+
+def as_pair(sides: Side | tuple[Side, Side]) -> tuple[Side, Side]:
+    """A (source, target) pair. A single value stands for both."""
+    return sides if isinstance(sides, (tuple, list)) else (sides, sides)
 
 
 def plain_edges(adjacency: Any, flow: str = "source_to_target") -> tuple[Tensor, Tensor | None]:
@@ -27,10 +34,12 @@ def plain_edges(adjacency: Any, flow: str = "source_to_target") -> tuple[Tensor,
         target, source = adjacency._indices()
         values = adjacency.values() if adjacency.is_coalesced() else adjacency._values()
     elif adjacency.layout == torch.sparse_csr:
-        target, source = ptr2index(adjacency.crow_indices()), adjacency.col_indices()
+        target = ptr2index(adjacency.crow_indices())
+        source = adjacency.col_indices()
         values = adjacency.values()
     elif adjacency.layout == torch.sparse_csc:
-        target, source = adjacency.row_indices(), ptr2index(adjacency.ccol_indices())
+        target = adjacency.row_indices()
+        source = ptr2index(adjacency.ccol_indices())
         values = adjacency.values()
     else:
         raise ValueError(f"expected a COO, CSR or CSC matrix, got {adjacency.layout}")

@@ -10,7 +10,7 @@ from torch_geometric.nn import Linear, MessagePassing
 from pyg_hep.ops.linear import in_cpu_autocast, large_linears
 from pyg_hep.ops.linear import linear as apply_linear
 
-__all__ = ["are_few", "can_fuse", "is_plain", "project", "queries_keys_values"]
+__all__ = ["are_few", "can_fuse", "is_hooked", "is_plain", "project", "queries_keys_values"]
 
 _STEPS = "message", "aggregate", "update"
 # On more rows than this a CPU gains nothing from one wide product, and loses its cache.
@@ -46,23 +46,32 @@ def are_few(x: Tensor) -> bool:
     return x.size(0) <= _MAX_FUSED_ROWS or in_cpu_autocast(x)
 
 
+def is_hooked(module: nn.Module) -> bool:
+    """Whether a hook of torch's waits for the module to be called."""
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    )
+
+
 def is_plain(linear: nn.Module) -> bool:
     """Whether its weight says all that it does: it is not hooked, pruned, replaced or lazy."""
-    hooked = linear._forward_pre_hooks or linear._forward_hooks
-    hooked = hooked or linear._backward_pre_hooks or linear._backward_hooks
-    return type(linear) is Linear and "weight" in linear._parameters and not hooked
+    return type(linear) is Linear and "weight" in linear._parameters and not is_hooked(linear)
 
 
 def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> Sequence[Tensor]:
     """Each layer's output as (N, *shape), from one matrix product if they are plain layers."""
-    plain = all(map(is_plain, linears))
-    if not plain or (len(linears) == 1 and are_few(x)):
+    few = are_few(x)
+    if not all(map(is_plain, linears)) or (len(linears) == 1 and few):
         return [linear(x).view(-1, *shape) for linear in linears]
     # Reading `_parameters` spares a slow lookup, which counts on one event.
     weights: list[Any] = [linear._parameters["weight"] for linear in linears]
     biases: list[Any] = [linear._parameters["bias"] for linear in linears]
-    biases = [weights[0].new_zeros(shape[0] * shape[1]) if b is None else b for b in biases]
-    if not are_few(x):
+    width = shape[0] * shape[1]
+    biases = [weights[0].new_zeros(width) if bias is None else bias for bias in biases]
+    if not few:
         return [rows.view(-1, *shape) for rows in large_linears(x, weights, biases)]
     fused = apply_linear(x, torch.cat(weights), torch.cat(biases))
     return fused.view(-1, len(linears), *shape).unbind(1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any, cast, overload
+from typing import Any, NamedTuple, cast, overload
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +11,21 @@ from torch_geometric.typing import Adj
 from pyg_hep import ops
 from pyg_hep.nn.block import reset_children
 from pyg_hep.nn.edges import plain_edges
-from pyg_hep.nn.fusion import are_few, project
+from pyg_hep.nn.fusion import are_few, is_hooked, project
 from pyg_hep.nn.view_attention_conv import ViewAttentionConv
 
 __all__ = ["InterViewAttention"]
 
 EdgeType = tuple[str, str, str]
+ViewPair = tuple[str, str]
 _SHARED = "shared"
+
+
+class _Graph(NamedTuple):
+    """All edges from one view to another, and their features."""
+
+    edges: Adj
+    attr: Tensor | None
 
 
 class _Convs(nn.ModuleDict):
@@ -53,7 +61,7 @@ class InterViewAttention(nn.Module):
         out_channels: Width of each head.
         views: Node types, any number of them.
         heads: Number of heads.
-        pos_dim: Number of coordinates a hit, or None to ignore position.
+        pos_dim: Number of coordinates per hit, or None to ignore position.
         root_weight: Add the root term :math:`W_s^b x_i`.
         share_weights: Use one set of weights and one softmax. All views need the same width.
         **kwargs: Passed to each `ViewAttentionConv`, such as `edge_dim`.
@@ -83,27 +91,30 @@ class InterViewAttention(nn.Module):
         if isinstance(views, str) or not views or len(set(views)) != len(views):
             raise ValueError(f"expected a list of distinct view names, got {views!r}")
         self.views = tuple(views)
-        self.relations = list(product(self.views, repeat=2))
-        widths = (
-            in_channels if isinstance(in_channels, Mapping) else dict.fromkeys(views, in_channels)
-        )
-        self.share_weights, self.pos_dim = share_weights, pos_dim
+        self.relations = list(product(self.views, self.views))
+        self.share_weights = share_weights
+        self.pos_dim = pos_dim
+        if isinstance(in_channels, Mapping):
+            widths = in_channels
+        else:
+            widths = dict.fromkeys(views, in_channels)
 
         def new_conv(source: str, target: str, **settings: Any) -> ViewAttentionConv:
-            sides = widths[source], widths[target]
-            conv = ViewAttentionConv(sides, out_channels, heads, **kwargs | settings)
-            if not conv.root_weight:
-                del conv.lin_skip  # it would never get a gradient
-            return conv
+            sides = (widths[source], widths[target])
+            settings = kwargs | settings | {"keep_unused_skip": False}
+            return ViewAttentionConv(sides, out_channels, heads, **settings)
 
         self.convs = _Convs()
         if share_weights:
             if len({widths[view] for view in views}) > 1:
                 raise ValueError(f"expected one width with share_weights, got {in_channels}")
-            position = ops.relative_position_channels(pos_dim) if pos_dim else 0
-            edge_dim = (kwargs.get("edge_dim") or 0) + position or None
-            first = self.views[0]
-            self.convs[_SHARED] = new_conv(first, first, root_weight=root_weight, edge_dim=edge_dim)
+            # Relative position enters as further edge features, which are zero between views.
+            edge_dim = kwargs.get("edge_dim") or 0
+            if pos_dim:
+                edge_dim += ops.relative_position_channels(pos_dim)
+            self.convs[_SHARED] = new_conv(
+                views[0], views[0], root_weight=root_weight, edge_dim=edge_dim or None
+            )
             return
         for source, target in self.relations:
             within = source == target
@@ -120,9 +131,8 @@ class InterViewAttention(nn.Module):
 
     def conv(self, source: str, target: str) -> ViewAttentionConv:
         """The layer that carries messages from view `source` to view `target`."""
-        return cast(
-            ViewAttentionConv, self.convs[_SHARED if self.share_weights else (source, target)]
-        )
+        key = _SHARED if self.share_weights else (source, target)
+        return cast(ViewAttentionConv, self.convs[key])
 
     @overload
     def forward(
@@ -144,7 +154,7 @@ class InterViewAttention(nn.Module):
 
     def forward(
         self, x_dict: Any, edge_index_dict: Any, pos_dict: Any = None, edge_attr_dict: Any = None
-    ) -> Any:
+    ) -> dict[str, Tensor] | Tensor:
         """New features for every view."""
         if isinstance(x_dict, Tensor):
             if not self.share_weights or self.pos_dim:
@@ -157,60 +167,89 @@ class InterViewAttention(nn.Module):
                 raise ValueError(f"expected edges between {tuple(x_dict)}, got {edge_type}")
             if edge_attr_dict is not None and edge_type not in edge_attr_dict:
                 raise ValueError(f"expected edge features for {edge_type} too")
-        graphs = [
-            _edges_of(pair, edge_index_dict, edge_attr_dict, x_dict[pair[0]])
+        graphs = {
+            pair: _graph_of(pair, edge_index_dict, edge_attr_dict, like=x_dict[pair[0]])
             for pair in self.relations
-        ]
+        }
         attend = self._attend_together if self.share_weights else self._attend_apart
         return attend(x_dict, graphs, pos_dict)
 
     def _attend_apart(
-        self, x_dict: Mapping[str, Tensor], graphs: list[Any], pos_dict: Mapping[str, Tensor] | None
+        self,
+        x_dict: Mapping[str, Tensor],
+        graphs: Mapping[ViewPair, _Graph],
+        pos_dict: Mapping[str, Tensor] | None,
     ) -> dict[str, Tensor]:
+        """Each pair of views has its own conv, and a view adds up what they send it."""
+        convs: dict[ViewPair, Any] = dict(zip(self.relations, self.convs.values(), strict=True))
+        projected = self._project_together(x_dict, convs)
         out: dict[str, Tensor] = {}
-        steps = self.relations, self.convs.values(), graphs, self._project(x_dict)
-        for (source, target), conv, graph, own in zip(*steps, strict=True):
+        for (source, target), conv in convs.items():
+            edges, attr = graphs[source, target]
             pos = pos_dict[target] if pos_dict is not None and conv.pos_dim else None
-            message = conv((x_dict[source], x_dict[target]), *graph, pos=pos, projections=own)
+            if projected is None:
+                message = conv((x_dict[source], x_dict[target]), edges, attr, pos=pos)
+            else:
+                query, key, value = projected[source, target]
+                message, _ = conv._attend(x_dict[target], query, key, value, edges, attr, pos)
             out[target] = out[target] + message if target in out else message
         return out
 
+    def _project_together(
+        self, x_dict: Mapping[str, Tensor], convs: Mapping[ViewPair, Any]
+    ) -> dict[ViewPair, tuple[Tensor, Tensor, Tensor]] | None:
+        """Each conv's queries, keys and values, from one matrix product per view.
+
+        It is None if that would gain nothing, or if a conv is hooked or replaced.
+        """
+        if not all(are_few(x_dict[view]) for view in self.views):
+            return None
+        if any(type(conv) is not ViewAttentionConv or is_hooked(conv) for conv in convs.values()):
+            return None
+        first = convs[self.relations[0]]
+        shape = (first.heads, first.out_channels)
+        query = {}
+        key = {}
+        value = {}
+        for view in self.views:
+            linears = [convs[source, view].lin_query for source in self.views]
+            for target in self.views:
+                linears += [convs[view, target].lin_key, convs[view, target].lin_value]
+            outputs = iter(project(x_dict[view], linears, shape))
+            for source in self.views:
+                query[source, view] = next(outputs)
+            for target in self.views:
+                key[view, target] = next(outputs)
+                value[view, target] = next(outputs)
+        return {pair: (query[pair], key[pair], value[pair]) for pair in convs}
+
     def _attend_together(
-        self, x_dict: Mapping[str, Tensor], graphs: list[Any], pos_dict: Mapping[str, Tensor] | None
+        self,
+        x_dict: Mapping[str, Tensor],
+        graphs: Mapping[ViewPair, _Graph],
+        pos_dict: Mapping[str, Tensor] | None,
     ) -> dict[str, Tensor]:
+        """The shared conv runs once, on all views as one table."""
         if self.pos_dim and pos_dict is None:
             raise ValueError("expected pos_dict, since the layer has a pos_dim")
         sizes = [x_dict[view].size(0) for view in self.views]
         first_row = {view: sum(sizes[:number]) for number, view in enumerate(self.views)}
-        joined, features = [], []
-        for (source, target), (edges, attr) in zip(self.relations, graphs, strict=True):
-            edges = plain_edges(edges)[0]
-            joined.append(torch.stack([edges[0] + first_row[source], edges[1] + first_row[target]]))
-            own = [] if attr is None else [attr]
+        all_edges = []
+        all_features = []
+        for (source, target), graph in graphs.items():
+            edges, _ = plain_edges(graph.edges)
+            rows = [edges[0] + first_row[source], edges[1] + first_row[target]]
+            all_edges.append(torch.stack(rows))
+            features = [] if graph.attr is None else [graph.attr]
             if self.pos_dim and pos_dict is not None:
                 relative = ops.relative_position(pos_dict[source], pos_dict[target], edges)
-                own.append(relative * (source == target))
-            features += [torch.cat(own, dim=1)] if own else []
+                features.append(relative * (source == target))
+            if features:
+                all_features.append(torch.cat(features, dim=1))
         x = torch.cat([x_dict[view] for view in self.views])
-        attr = torch.cat(features) if features else None
-        out = self.convs[_SHARED](x, torch.cat(joined, dim=1), attr)
+        attr = torch.cat(all_features) if all_features else None
+        out = self.convs[_SHARED](x, torch.cat(all_edges, dim=1), attr)
         return dict(zip(self.views, out.split(sizes), strict=True))
-
-    def _project(self, x_dict: Mapping[str, Tensor]) -> list[list[Tensor] | None]:
-        """Each relation's queries, keys and values, from one product for each small view."""
-        convs: list[Any] = list(self.convs.values())
-        if not all(are_few(x_dict[view]) for view in self.views):
-            return [None] * len(convs)
-        count, shape, found = len(self.views), (convs[0].heads, convs[0].out_channels), []
-        for n, view in enumerate(self.views):
-            linears = [conv.lin_query for conv in convs[n::count]]
-            for conv in convs[n * count : (n + 1) * count]:
-                linears += conv.lin_key, conv.lin_value
-            found.append(project(x_dict[view], linears, shape))
-        return [
-            [found[target][source], *found[source][count + 2 * target :][:2]]
-            for source, target in product(range(count), repeat=2)
-        ]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Weights of format version 1 number the convs."""
@@ -221,19 +260,21 @@ class InterViewAttention(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-def _edges_of(
-    pair: tuple[str, ...],
+def _graph_of(
+    pair: ViewPair,
     edge_index_dict: Mapping[EdgeType, Adj],
     edge_attr_dict: Mapping[EdgeType, Tensor] | None,
     like: Tensor,
-) -> tuple[Adj, Tensor | None]:
-    """All edges from one view to another, whatever their types are called, and their features."""
+) -> _Graph:
+    """Join the edges from one view to another, whatever their types are called."""
     types = [key for key in edge_index_dict if (key[0], key[2]) == pair]
-    edges = [edge_index_dict[key] for key in types]
-    if len(edges) != 1:
-        none = like.new_empty(2, 0, dtype=torch.long)
-        edges = [torch.cat([none, *(plain_edges(own)[0] for own in edges)], dim=1)]
+    if len(types) == 1:
+        edges = edge_index_dict[types[0]]
+    else:
+        no_edges = like.new_empty(2, 0, dtype=torch.long)
+        edges = torch.cat([no_edges, *(plain_edges(edge_index_dict[key])[0] for key in types)], 1)
     if not edge_attr_dict:
-        return edges[0], None
+        return _Graph(edges, None)
     tables = {key: a.unsqueeze(1) if a.dim() == 1 else a for key, a in edge_attr_dict.items()}
-    return edges[0], torch.cat([next(iter(tables.values()))[:0], *(tables[key] for key in types)])
+    no_features = next(iter(tables.values()))[:0]
+    return _Graph(edges, torch.cat([no_features, *(tables[key] for key in types)]))

@@ -20,7 +20,12 @@ class SegmentationOutput(NamedTuple):
 
 
 class SegmentationHead(nn.Module):
-    """A LayerNorm and a two-layer perceptron on each hit.
+    r"""A LayerNorm and a two-layer perceptron on each hit.
+
+    .. math::
+        c_i \,\Vert\, e_i = W_2 \, \mathrm{GELU}(W_1 \, \mathrm{LayerNorm}(x_i))
+
+    Here :math:`c_i` are the class logits, and :math:`e_i` the prong features.
 
     Args:
         in_channels: Input width.
@@ -52,7 +57,9 @@ class SegmentationHead(nn.Module):
 
     def forward(self, x: Tensor) -> SegmentationOutput:
         """Class logits and prong features for each hit."""
-        return SegmentationOutput(*on_padded_rows(self._perceptron, x).split(self.widths, dim=-1))
+        out = on_padded_rows(self._perceptron, x)
+        class_logits, prong_features = out.split(self.widths, dim=-1)
+        return SegmentationOutput(class_logits, prong_features)
 
     def _perceptron(self, x: Tensor) -> Tensor:
         return self.output(nn.functional.gelu(self.hidden(self.norm(x))))

@@ -19,5 +19,6 @@ class TimeEmbedding(nn.Module):
 
     def forward(self, t: Tensor, condition: Tensor) -> Tensor:
         """(B, width)."""
-        angle = t.unsqueeze(1) * torch.logspace(0, 2, _FREQUENCIES, dtype=t.dtype, device=t.device)
+        frequency = torch.logspace(0, 2, _FREQUENCIES, dtype=t.dtype, device=t.device)
+        angle = t.unsqueeze(1) * frequency
         return self.mix(torch.cat([angle.sin(), angle.cos(), condition], dim=1))

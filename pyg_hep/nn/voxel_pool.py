@@ -25,7 +25,7 @@ class VoxelPool(MessagePassing):
     Voxels are the half-open cells `floor(pos / size)`, so every view and event shares one origin.
 
     Args:
-        size: A voxel's side, or one side an axis.
+        size: A voxel's side, or one side per axis.
         aggr: Any PyG aggregation.
         **kwargs: Passed to `MessagePassing`.
 
@@ -44,14 +44,16 @@ class VoxelPool(MessagePassing):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Pooled `x`, `pos` and `batch`, and the assignment that `VoxelUnpool` takes."""
         voxel, voxel_batch = ops.assign_voxels(pos, self.size, batch)
-        hits, voxels = voxel.size(0), voxel_batch.size(0)
+        voxels = voxel_batch.size(0)
         if x.is_floating_point() and can_fuse(self, VoxelPool, ("mean", "add", "sum")):
             pooled = self.message_and_aggregate(voxel, x, voxels)
         else:
+            hits = voxel.size(0)
             edge_index = torch.stack([torch.arange(hits, device=voxel.device), voxel])
             # propagate_type: (x: Tensor)
             pooled = self.propagate(edge_index, x=x, size=(hits, voxels))
-        return pooled, ops.segment_mean(at_least_float32(pos), voxel, voxels), voxel_batch, voxel
+        barycentre = ops.segment_mean(at_least_float32(pos), voxel, voxels)
+        return pooled, barycentre, voxel_batch, voxel
 
     def message(self, x_j: Tensor) -> Tensor:
         """Each hit sends its features to its voxel."""
@@ -59,7 +61,8 @@ class VoxelPool(MessagePassing):
 
     def message_and_aggregate(self, voxel: Tensor, x: Tensor, dim_size: int) -> Tensor:
         """The mean or the sum of the messages, without copying them."""
-        return (ops.segment_mean if self.aggr == "mean" else ops.segment_sum)(x, voxel, dim_size)
+        reduce = ops.segment_mean if self.aggr == "mean" else ops.segment_sum
+        return reduce(x, voxel, dim_size)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.size}, aggr={self.aggr!r})"

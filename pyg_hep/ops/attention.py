@@ -1,19 +1,17 @@
 r"""Dot-product attention over each node's neighbours.
 
-For target :math:`i`, source :math:`j`, edge features :math:`e_{ij}` and :math:`C` channels a head:
+For target :math:`i`, source :math:`j`, edge features :math:`e_{ij}` and :math:`C` channels per
+head:
 
 .. math::
     \alpha_{ij} = \mathrm{softmax}_j \, q_i^\top (k_j + W e_{ij}) / \sqrt{C}, \qquad
     h_i = \sum_j \alpha_{ij} (v_j + W e_{ij})
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyg_hep.ops.backend import (
     at_least_float32,
@@ -24,22 +22,10 @@ from pyg_hep.ops.backend import (
     use_triton,
 )
 from pyg_hep.ops.kernels import attention as kernels
-from pyg_hep.ops.segments import segment_softmax, segment_sum, side_by_side
+from pyg_hep.ops.segments import segment_softmax, segment_sum
+from pyg_hep.translatable import translatable
 
-__all__ = ["attention_messages", "few_nodes", "neighbor_attention"]
-
-_few_nodes = False
-
-
-@contextmanager
-def few_nodes() -> Iterator[None]:
-    """Let an export multiply all pairs of nodes, which beats gathering if most pairs are edges."""
-    global _few_nodes
-    previous, _few_nodes = _few_nodes, True
-    try:
-        yield
-    finally:
-        _few_nodes = previous
+__all__ = ["attention_messages", "neighbor_attention"]
 
 
 def neighbor_attention(
@@ -67,72 +53,28 @@ def neighbor_attention(
     edge_index = edge_index if edge_index.dtype == torch.long else edge_index.long()
     if not (use_kernel(query) or use_triton(query)):
         return _definition(query, key, value, edge_index, edge_attr, edge_weight)
-    dtype, (heads, channels) = query.dtype, query.shape[1:]
-    query = at_least_float32(query)
-    if edge_attr is None or edge_weight is None:
-        attr, weight = query.new_empty(edge_index.size(1), 0), query.new_empty(heads, 0, channels)
-    else:
-        attr, weight = edge_attr, edge_weight.reshape(heads, channels, edge_attr.size(1)).mT
-    key, value, attr, weight = (
-        tensor if tensor.dtype == query.dtype else tensor.to(query.dtype)
-        for tensor in (key, value, attr, weight)
-    )
-    out = _forward_op(query, key, value, edge_index, attr, weight)[0]
-    return out if out.dtype == dtype else out.to(dtype)
+    return _by_kernel(query, key, value, edge_index, edge_attr, edge_weight)
 
 
+@translatable
 def _definition(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    edges: Tensor,
-    attr: Tensor | None,
-    weight: Tensor | None,
+    edge_index: Tensor,
+    edge_attr: Tensor | None,
+    edge_weight: Tensor | None,
 ) -> Tensor:
-    source, target = edges[0], edges[1]
-    if torch.compiler.is_exporting():
-        return _by_table(query, key, value, source, target, attr, weight)
-    pairs = (
-        query.index_select(0, target),
-        key.index_select(0, source),
-        value.index_select(0, source),
+    source = edge_index[0]
+    target = edge_index[1]
+    targets = query.size(0)
+    query_i = query.index_select(0, target)
+    key_j = key.index_select(0, source)
+    value_j = value.index_select(0, source)
+    messages, _ = attention_messages(
+        query_i, key_j, value_j, target, targets, edge_attr, edge_weight
     )
-    messages, _ = attention_messages(*pairs, target, query.size(0), attr, weight)
-    return segment_sum(messages, target, query.size(0))
-
-
-def _by_table(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    source: Tensor,
-    target: Tensor,
-    attr: Tensor | None,
-    weight: Tensor | None,
-) -> Tensor:
-    """With each target's edges side by side, so ONNX Runtime can multiply and need not scatter."""
-    edge, real = side_by_side(target, query.size(0))
-    neighbor, channels = pad(source, (0, 1)).index_select(0, edge.flatten()), query.size(2)
-    query, key, value = (rows.transpose(0, 1) for rows in (query * channels**-0.5, key, value))
-    real = real.to(query.dtype)
-    if _few_nodes:
-        neighbor = neighbor.view_as(edge).expand(query.size(0), -1, -1)
-        logits = (pairs := query @ key.mT).gather(2, neighbor)
-    else:
-        key, value = (r.index_select(1, neighbor).unflatten(1, edge.shape) for r in (key, value))
-        logits = (query.unsqueeze(2) @ key.mT).squeeze(2)
-    if attr is not None and weight is not None:
-        attr = pad(attr, (0, 0, 0, 1)).index_select(0, edge.flatten()).unflatten(0, edge.shape)
-        weight = weight.view(query.size(0), channels, -1)
-        logits = logits + ((query @ weight).transpose(0, 1) @ attr.mT).transpose(0, 1)
-    alpha = (logits + (real - 1) * 1e30).softmax(dim=2) * real
-    if _few_nodes:
-        out = torch.zeros_like(pairs).scatter_add(2, neighbor, alpha) @ value
-    else:
-        out = (alpha.unsqueeze(2) @ value).squeeze(2)
-    if attr is not None and weight is not None:
-        out = out + (alpha.transpose(0, 1) @ attr).transpose(0, 1) @ weight.mT
-    return out.transpose(0, 1)
+    return segment_sum(messages, target, targets)
 
 
 def attention_messages(
@@ -149,7 +91,8 @@ def attention_messages(
     dtype = value_j.dtype
     if edge_attr is not None and edge_weight is not None:
         edge = (edge_attr.to(edge_weight.dtype) @ edge_weight.T).view_as(key_j)
-        key_j, value_j = key_j + edge, value_j + edge
+        key_j = key_j + edge
+        value_j = value_j + edge
     # Half-precision logits overflow.
     logits = (at_least_float32(query_i) * key_j).sum(dim=-1) * query_i.size(-1) ** -0.5
     alpha = segment_softmax(logits, target.long(), num_targets)
@@ -182,6 +125,34 @@ def _check_shapes(
             raise ValueError(f"expected edge_attr {expected}, got {tuple(edge_attr.shape)}")
 
 
+def _by_kernel(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    edge_index: Tensor,
+    edge_attr: Tensor | None,
+    edge_weight: Tensor | None,
+) -> Tensor:
+    """Kernels take one dtype, and always edge features, with their weight as (H, F, C)."""
+    given_dtype = query.dtype
+    query = at_least_float32(query)
+    dtype = query.dtype
+    _, heads, channels = query.shape
+    if edge_attr is None or edge_weight is None:
+        attr = query.new_empty(edge_index.size(1), 0)
+        weight = query.new_empty(heads, 0, channels)
+    else:
+        attr = _cast(edge_attr, dtype)
+        weight = _cast(edge_weight.reshape(heads, channels, edge_attr.size(1)).mT, dtype)
+    out = _forward_op(query, _cast(key, dtype), _cast(value, dtype), edge_index, attr, weight)[0]
+    return _cast(out, given_dtype)
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`Tensor.to` is slow to find that it has nothing to do, which counts on one event."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
 def _dense_rows(tensor: Tensor) -> Tensor:
     """Kernels take a slice of a wider table as it is, if each row is in one piece."""
     strides = tensor.stride()
@@ -203,19 +174,23 @@ def _run(name: str, *arguments: Any) -> list[Tensor]:
 def _forward(
     query: Tensor, key: Tensor, value: Tensor, edges: Tensor, attr: Tensor, weight: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    query, key, value, attr, weight = map(_dense_rows, (query, key, value, attr, weight))
-    out, alpha, ptr, graph = _run("forward", query, key, value, edges.contiguous(), attr, weight)
+    """The output, and for the backward pass the attention weights and the edges by target."""
+    nodes = map(_dense_rows, (query, key, value))
+    edge_terms = map(_dense_rows, (attr, weight))
+    out, alpha, ptr, graph = _run("forward", *nodes, edges.contiguous(), *edge_terms)
     return out, alpha, ptr, graph
 
 
 def _fake_forward(query: Tensor, _key: Tensor, _value: Tensor, edges: Tensor, *_: Tensor) -> Any:
-    alpha, ptr = query.new_empty(edges.size(1), query.size(1)), edges.new_empty(query.size(0) + 1)
+    alpha = query.new_empty(edges.size(1), query.size(1))
+    ptr = edges.new_empty(query.size(0) + 1)
     return query.new_empty(query.shape), alpha, ptr, edges.new_empty(edges.shape)
 
 
 def _backward(attr_needs_grad: bool, grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
-    inputs = map(_dense_rows, saved[3:])
-    return _run("backward", attr_needs_grad, _dense_rows(grad), *saved[:3], *inputs)
+    alpha, ptr, graph, *inputs = saved
+    dense_inputs = map(_dense_rows, inputs)
+    return _run("backward", attr_needs_grad, _dense_rows(grad), alpha, ptr, graph, *dense_inputs)
 
 
 def _fake_backward(attr_needs_grad: bool, _grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
@@ -225,8 +200,10 @@ def _fake_backward(attr_needs_grad: bool, _grad: Tensor, saved: list[Tensor]) ->
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
+    query, key, value, edges, attr, weight = inputs
+    _out, alpha, ptr, graph = output
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*output[1:], *inputs[:3], *inputs[4:], inputs[3])
+    ctx.save_for_backward(alpha, ptr, graph, query, key, value, attr, weight, edges)
 
 
 def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
@@ -242,8 +219,8 @@ def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | Non
         gradients = gradients_of(define, saved[3:], grad)
     else:
         gradients = _backward_op(attr_needs_grad, grad, saved)
-    query, key, value, attr, weight = gradients
-    return query, key, value, None, attr if attr_needs_grad else None, weight
+    d_query, d_key, d_value, d_attr, d_weight = gradients
+    return d_query, d_key, d_value, None, d_attr if attr_needs_grad else None, d_weight
 
 
 _forward_op = kernel_op("neighbor_attention", _forward, _fake_forward, _save, _differentiate)

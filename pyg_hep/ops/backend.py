@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from pyg_hep.translatable import is_traced
+
 __all__ = [
     "as_array",
     "at_least_float32",
@@ -39,7 +41,8 @@ _HAS_TRITON = bool(
 def plain_torch() -> Iterator[None]:
     """Run every op's plain-torch definition, in all threads."""
     global _kernels_enabled
-    previous, _kernels_enabled = _kernels_enabled, False
+    previous = _kernels_enabled
+    _kernels_enabled = False
     try:
         yield
     finally:
@@ -47,23 +50,24 @@ def plain_torch() -> Iterator[None]:
 
 
 def kernels_allowed() -> bool:
-    """An exported graph could not call a kernel, and `torch.func` could not transform one."""
-    if torch.compiler.is_compiling():
-        return _kernels_enabled and not torch.compiler.is_exporting()
-    return _kernels_enabled and not (torch._C._is_tracing() or is_transformed())
+    """A recorded graph could not call a kernel, and `torch.func` could not transform one."""
+    if not _kernels_enabled or is_traced():
+        return False
+    return not is_transformed()
 
 
 def is_transformed() -> bool:
     """Whether tensors may carry tangents or a batch axis, which a kernel would not see."""
+    if torch.compiler.is_compiling():
+        return False
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def is_plain_backward(grad: Tensor) -> bool:
     """Whether a gradient is neither differentiated again, nor one of a batch of gradients."""
-    batched = not torch.compiler.is_compiling() and torch._C._functorch.is_legacy_batchedtensor(
-        grad
-    )
-    return not (torch.is_grad_enabled() or batched)
+    if torch.is_grad_enabled():
+        return False
+    return torch.compiler.is_compiling() or not torch._C._functorch.is_legacy_batchedtensor(grad)
 
 
 def gradients_of(
@@ -106,7 +110,8 @@ def kernel_op(
         op.register_autograd(backward, setup_context=save)
 
         def forward(ctx: Any, *inputs: Any) -> Any:
-            save(ctx, inputs, output := function(*inputs))
+            output = function(*inputs)
+            save(ctx, inputs, output)
             return output
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

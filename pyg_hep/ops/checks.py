@@ -4,19 +4,26 @@ import torch
 from torch import Tensor
 
 from pyg_hep.errors import NotFinite
+from pyg_hep.translatable import translatable
 
-__all__ = ["all_finite", "batch_or_zeros", "require_finite"]
+__all__ = ["all_finite", "assume", "batch_or_zeros", "require_finite"]
+
+
+@translatable
+def assume(fact: bool) -> None:
+    """State a fact about sizes that a recorded graph cannot work out. Nothing is checked."""
 
 
 def batch_or_zeros(batch: Tensor | None, points: Tensor) -> Tensor:
     """The event of each point, as int64. Without `batch`, all points are one event."""
     if batch is None:
         return points.new_zeros(points.size(0), dtype=torch.long)
-    if torch.compiler.is_exporting():  # a loop's body cannot compare sizes, only be told them
-        torch._check(batch.size(0) == points.size(0))
-    if batch.dim() != 1 or batch.size(0) != points.size(0) or batch.is_floating_point():
+    count = points.size(0)
+    if batch.dim() == 1:
+        assume(batch.size(0) == count)
+    if batch.dim() != 1 or batch.size(0) != count or batch.is_floating_point():
         raise ValueError(
-            f"expected one integer batch entry for each of {points.size(0)} points, "
+            f"expected one integer batch entry for each of {count} points, "
             f"got {batch.dtype} of shape {tuple(batch.shape)}"
         )
     return batch if batch.dtype == torch.long else batch.long()

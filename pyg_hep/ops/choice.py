@@ -11,7 +11,7 @@ __all__ = ["choose", "summed_terms"]
 
 
 def choose(logits: Tensor, uniform: Tensor) -> Tensor:
-    """One class a row of `logits` (N, classes), as (N,), from numbers (N, 1) in [0, 1).
+    """One class per row of `logits` (N, classes), as (N,), from numbers (N, 1) in [0, 1).
 
     It inverts the cumulative distribution, so a class with no probability is never drawn.
     """
@@ -31,15 +31,18 @@ def summed_terms(terms: Tensor, direct: Tensor, codes: Tensor, meaning: Tensor) 
     terms = at_least_float32(terms)
     if use_kernel(terms) and not terms.requires_grad:
         return _sum_op(terms, direct, codes, meaning)
-    chosen = terms.gather(1, torch.cat([direct, look_up(meaning, codes.long())], dim=1))
-    return chosen.view(-1, 1 + codes.size(1) // direct.size(1), direct.size(1)).sum(dim=1)
+    classes = direct.size(1)
+    runs = codes.size(1) // classes
+    named = torch.cat([direct, look_up(meaning, codes.long())], dim=1)
+    return terms.gather(1, named).view(-1, 1 + runs, classes).sum(dim=1)
 
 
 def _choose(logits: Tensor, uniform: Tensor) -> Tensor:
     if logits.dim() != 2 or uniform.shape != (len(logits), 1) or not logits.size(1):
         shapes = f"{tuple(logits.shape)} and {tuple(uniform.shape)}"
         raise ValueError(f"expected logits (N, classes) and numbers (N, 1), got {shapes}")
-    return torch.from_numpy(kernels.choose(as_array(logits.softmax(dim=1)), as_array(uniform)))
+    probability = logits.softmax(dim=1)
+    return torch.from_numpy(kernels.choose(as_array(probability), as_array(uniform)))
 
 
 def _sum(terms: Tensor, direct: Tensor, codes: Tensor, meaning: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Greedy clustering around seeds, with no limit on the number of clusters.
 
 One pass of the loop finds one cluster, and uses only masks, sums and arg-maxima. So time grows
-as points times clusters, memory as points, and an ONNX `Loop` can express it.
+as points times clusters, and memory as points.
 """
 
 import math
@@ -46,10 +46,11 @@ def cluster_embeddings(
         raise ValueError(f"expected embedding (N, D) and score (N,), got {shapes}")
     if not (radius >= 0 and math.isfinite(size_bonus)):
         raise ValueError(f"expected radius >= 0 and a finite bonus, got {radius} and {size_bonus}")
-    embedding, batch = at_least_float32(embedding.detach()), batch_or_zeros(batch, embedding)
+    embedding = at_least_float32(embedding.detach())
+    batch = batch_or_zeros(batch, embedding)
     score = score.detach().to(embedding.dtype)
     require_finite(embedding + score.unsqueeze(1), batch, "embedding or score")
-    # The definition would make a GPU wait once a cluster, so it too uses the host's kernel.
+    # The definition would make a GPU wait for each cluster, so it too uses the host's kernel.
     cluster = _cluster_op if kernels_allowed() else _definition
     return cluster(embedding, score, batch, float(radius), float(size_bonus))
 
@@ -57,50 +58,62 @@ def cluster_embeddings(
 def _definition(
     embedding: Tensor, score: Tensor, batch: Tensor, radius: float, size_bonus: float
 ) -> Tensor:
-    batch, count = batch.unique(return_inverse=True)[1], batch.size(0)
+    _, event = batch.unique(return_inverse=True)
+    count = batch.size(0)
     order = stable_order(score, descending=True)
     # The highest merit is the best seed. It counts from 1, so that 0 can stand for none.
     merit = torch.zeros_like(order).scatter(0, order, count - torch.arange(count).to(order)).float()
 
     def over_event(reduce: Callable[..., Tensor], rows: Tensor) -> Tensor:
-        return reduce(rows.to(embedding.dtype), batch, batch.size(0)).index_select(0, batch)
+        """Give each point a reduction over its event."""
+        return reduce(rows.to(embedding.dtype), event, event.size(0)).index_select(0, event)
+
+    def any_free(free: Tensor, *_: Tensor) -> Tensor:
+        return free.sum() > 0
 
     def find_one(
-        free: Tensor, least: Tensor, cluster: Tensor, number: Tensor
+        free: Tensor, least_cost: Tensor, cluster: Tensor, number: Tensor
     ) -> tuple[Tensor, ...]:
+        """Find cluster `number` of every event."""
         best = over_event(segment_max, merit * free)
-        is_seed = (merit == best).unsqueeze(1)
-        seed = over_event(segment_sum, embedding * is_seed)
-        near = (free & ((embedding - seed).square().sum(dim=1) <= radius**2)).unsqueeze(1)
-        centre = over_event(segment_sum, embedding * near) / over_event(segment_sum, near).clamp(
-            min=1
-        )
-        distance = (embedding - centre).square().sum(dim=1)
-        taken = free & ((distance <= radius**2) | (merit == best))
-        cost = distance - size_bonus * over_event(segment_sum, taken).clamp(min=1).log()
-        cost = cost.masked_fill(merit == best, -torch.inf)
-        joins = (best > 0) & (cost < least)
-        return free & ~taken, cost.where(joins, least), number.where(joins, cluster), number + 1
+        is_seed = merit == best
+        seed = over_event(segment_sum, embedding * is_seed.unsqueeze(1))
+        from_seed = (embedding - seed).square().sum(dim=1)
 
-    state = (
-        merit > 0,
-        torch.full_like(score, torch.inf),
-        torch.zeros_like(batch),
-        batch.new_zeros(()),
-    )
-    return repeat_while(lambda free, *_: free.sum() > 0, find_one, *state)[2]
+        near = (free & (from_seed <= radius**2)).unsqueeze(1)
+        num_near = over_event(segment_sum, near).clamp(min=1)
+        centre = over_event(segment_sum, embedding * near) / num_near
+        from_centre = (embedding - centre).square().sum(dim=1)
+
+        taken = free & ((from_centre <= radius**2) | is_seed)
+        num_taken = over_event(segment_sum, taken).clamp(min=1)
+        cost = (from_centre - size_bonus * num_taken.log()).masked_fill(is_seed, -torch.inf)
+        joins = (best > 0) & (cost < least_cost)
+        least_cost = cost.where(joins, least_cost)
+        cluster = number.where(joins, cluster)
+        return free & ~taken, least_cost, cluster, number + 1
+
+    free = merit > 0
+    least_cost = torch.full_like(score, torch.inf)
+    cluster = torch.zeros_like(event)
+    number = event.new_zeros(())
+    _, _, cluster, _ = repeat_while(any_free, find_one, free, least_cost, cluster, number)
+    return cluster
 
 
 def _cluster(
     embedding: Tensor, score: Tensor, batch: Tensor, radius: float, size_bonus: float
 ) -> Tensor:
-    order = np.argsort(event := as_array(batch), kind="stable")
+    event = as_array(batch)
+    order = np.argsort(event, kind="stable")
     arrays = as_array(embedding)[order], as_array(score)[order], event[order]
     found = np.empty_like(order)
     found[order] = kernels.cluster(*arrays, radius, size_bonus)
     return torch.from_numpy(found).to(batch.device)
 
 
-_cluster_op = kernel_op(
-    "cluster_embeddings", _cluster, lambda _, __, batch, *___: torch.empty_like(batch)
-)
+def _fake_cluster(_embedding: Tensor, _score: Tensor, batch: Tensor, *_: float) -> Tensor:
+    return torch.empty_like(batch)
+
+
+_cluster_op = kernel_op("cluster_embeddings", _cluster, _fake_cluster)

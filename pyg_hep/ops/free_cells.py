@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from pyg_hep.loops import repeat_while
-from pyg_hep.ops.checks import require_finite
+from pyg_hep.ops.checks import assume, require_finite
 from pyg_hep.ops.segments import stable_order
+from pyg_hep.translatable import translatable
 
 __all__ = ["snap_to_free_cells"]
 
@@ -27,36 +28,57 @@ def snap_to_free_cells(pos: Tensor, group: Tensor, shape: tuple[int, int]) -> Te
         Cell indices, (N, 2).
     """
     require_finite(pos, group, "position")
-    last, plane = group.new_tensor(shape) - 1, shape[0] * shape[1]
-    if not torch.compiler.is_exporting():
-        _, group, sizes = group.unique(return_inverse=True, return_counts=True)
-        if bool((sizes > plane).any()):
-            raise ValueError(f"a group has more points than its {shape[0]} x {shape[1]} cells")
-    pos = pos.clamp(min=0).minimum(last.to(pos.dtype))
+    group = checked_groups(group, shape)
+    cells_per_plane = shape[0] * shape[1]
+    last_cell = group.new_tensor(shape) - 1
+    pos = pos.clamp(min=0).minimum(last_cell.to(pos.dtype))
     home = pos.round().long()
 
+    # A key names one cell of one plane. `taken` has each point's key, or -1 while it waits.
+    def any_waiting(taken: Tensor, _radius: Tensor) -> Tensor:
+        return (taken < 0).sum() > 0
+
     def place_some(taken: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
-        """`taken` is each point's `group * plane + x * shape[1] + y`, or -1 while it waits."""
         waiting = (taken < 0).nonzero().squeeze(1)
-        side: Any = (2 * radius + 1).item()
-        torch._check(side > 0)
-        torch._check(waiting.size(0) > 0)
-        square = torch.arange(side * side, device=pos.device)
-        steps = torch.stack([square // (2 * radius + 1), square % (2 * radius + 1)], dim=1) - radius
-        options = (home[waiting].unsqueeze(1) + steps).clamp(min=0).minimum(last)
-        keys = group[waiting].unsqueeze(1) * plane + options[..., 0] * shape[1] + options[..., 1]
+        assume(waiting.size(0) > 0)
+        options = (home[waiting].unsqueeze(1) + _square(radius)).clamp(min=0).minimum(last_cell)
+        plane = group[waiting].unsqueeze(1)
+        keys = plane * cells_per_plane + options[..., 0] * shape[1] + options[..., 1]
+
         distance = (options - pos[waiting].unsqueeze(1)).square().sum(dim=2)
         distance, choice = distance.masked_fill(torch.isin(keys, taken), torch.inf).min(dim=1)
-        wanted = (
-            keys.gather(1, choice.unsqueeze(1)).squeeze(1).masked_fill(distance == torch.inf, -1)
-        )
-        wanted = wanted[order := stable_order(wanted)]
-        won = wanted.masked_fill(wanted == torch.cat([wanted[:1] - 1, wanted[:-1]]), -1)
-        # Widening only when nobody can move keeps each group's result its own.
-        return taken.scatter(0, waiting[order], won), radius + (
-            (won.max() < 0) | (radius == 0)
-        ).long()
+        wanted = keys.gather(1, choice.unsqueeze(1)).squeeze(1)
+        wanted = wanted.masked_fill(distance == torch.inf, -1)
 
-    start = torch.full_like(group, -1), group.new_zeros(())
-    taken = repeat_while(lambda taken, _: (taken < 0).sum() > 0, place_some, *start)[0] % plane
-    return torch.stack([taken // shape[1], taken % shape[1]], dim=1)
+        # Of the points that want one cell, the first gets it.
+        order = stable_order(wanted)
+        wanted = wanted[order]
+        previous = torch.cat([wanted[:1] - 1, wanted[:-1]])
+        won = wanted.masked_fill(wanted == previous, -1)
+        # Widening only when nobody can move keeps each group's result its own.
+        widen = (won.max() < 0) | (radius == 0)
+        return taken.scatter(0, waiting[order], won), radius + widen.long()
+
+    taken = torch.full_like(group, -1)
+    radius = group.new_zeros(())
+    taken, _ = repeat_while(any_waiting, place_some, taken, radius)
+    cell = taken % cells_per_plane
+    return torch.stack([cell // shape[1], cell % shape[1]], dim=1)
+
+
+@translatable
+def checked_groups(group: Tensor, shape: tuple[int, int]) -> Tensor:
+    """The groups, numbered from 0. One that cannot fit its plane is refused."""
+    _, group, sizes = group.unique(return_inverse=True, return_counts=True)
+    if bool((sizes > shape[0] * shape[1]).any()):
+        raise ValueError(f"a group has more points than its {shape[0]} x {shape[1]} cells")
+    return group
+
+
+def _square(radius: Tensor) -> Tensor:
+    """The steps (side * side, 2) from the centre of a square to each of its cells."""
+    side = 2 * radius + 1
+    length: Any = side.item()
+    assume(length > 0)
+    cell = torch.arange(length * length, device=radius.device)
+    return torch.stack([cell // side, cell % side], dim=1) - radius

@@ -16,12 +16,15 @@ _LEAST_PADDING_STEP = 64
 
 def in_cpu_autocast(x: Tensor) -> bool:
     """Whether torch would hand a product of `x` to oneDNN, in half precision."""
-    eager = not torch.compiler.is_compiling() and use_kernel(x)
-    return eager and torch.is_autocast_enabled("cpu") and x.dtype != torch.float64
+    if not torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling():
+        return False
+    return use_kernel(x) and x.dtype != torch.float64
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ weight.T + bias`."""
+    if not in_cpu_autocast(x):
+        return torch.nn.functional.linear(x, weight, bias)
     return on_padded_rows(lambda rows: torch.nn.functional.linear(rows, weight, bias), x)
 
 
@@ -29,15 +32,18 @@ def on_padded_rows(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`function(x)`, for a function whose results do not change if rows of zeros follow.
 
     oneDNN compiles a kernel for each shape, which takes longer than the product, and every batch of
-    events has new shapes. So in autocast the rows are padded to one of four sizes in each octave.
+    events has new shapes. So in autocast the rows are padded to one of four sizes in each octave,
+    and `function` gets them in half precision.
     """
     if x.dim() != 2 or not in_cpu_autocast(x):
         return function(x)
     rows = len(x)
-    padding = -rows % max(1 << max(rows.bit_length() - 3, 0), _LEAST_PADDING_STEP)
+    dtype = torch.get_autocast_dtype("cpu")
+    quarter_octave = 1 << max(rows.bit_length() - 3, 0)
+    padding = -rows % max(quarter_octave, _LEAST_PADDING_STEP)
     if not padding:
-        return function(x)
-    out = function(_Resize.apply(x, rows + padding, torch.get_autocast_dtype("cpu")))
+        return function(x.to(dtype))
+    out = function(_Resize.apply(x, rows + padding, dtype))
     return _Resize.apply(out, rows, out.dtype)
 
 
@@ -46,16 +52,19 @@ class _Resize(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, rows: int, dtype: torch.dtype) -> Tensor:
-        ctx.original = len(x), x.dtype
+        ctx.rows = len(x)
+        ctx.dtype = x.dtype
         if rows <= len(x):
-            return x.detach()[:rows].to(dtype)
-        out = x.new_empty(rows, x.size(1), dtype=dtype)
-        out[: len(x)], out[len(x) :] = x, 0
+            # Detached last, since torch forbids changing a view from here in place.
+            return x[:rows].detach().to(dtype)
+        out = x.new_empty(rows, *x.shape[1:], dtype=dtype)
+        out[: len(x)] = x
+        out[len(x) :] = 0
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return _Resize.apply(grad, *ctx.original), None, None
+        return _Resize.apply(grad, ctx.rows, ctx.dtype), None, None
 
 
 def large_linears(
@@ -78,21 +87,36 @@ def _empty(*shape: int) -> Tensor:
 
 
 class _Linears(torch.autograd.Function):
+    """Takes `x`, then all weights, then all biases."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
-        weights, biases = parameters[: len(parameters) // 2], parameters[len(parameters) // 2 :]
+        count = len(parameters) // 2
+        weights = parameters[:count]
+        biases = parameters[count:]
         ctx.save_for_backward(x, *weights)
-        pairs = zip(weights, biases, strict=True)
-        return tuple(torch.addmm(b, x, w.T, out=_empty(len(x), len(w))) for w, b in pairs)
+        return tuple(
+            torch.addmm(bias, x, weight.T, out=_empty(len(x), len(weight)))
+            for weight, bias in zip(weights, biases, strict=True)
+        )
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (x, *weights), total = ctx.saved_tensors, None
-        for grad, weight in zip(grads, weights, strict=True) if ctx.needs_input_grad[0] else ():
-            if total is not None:
-                total = total.addmm_(grad, weight)
-            else:  # a second derivative cannot go through `out`
-                total = torch.mm(
-                    grad, weight, out=_empty(*x.shape) if is_plain_backward(grad) else None
-                )
-        return total, *(grad.T @ x for grad in grads), *(grad.sum(dim=0) for grad in grads)
+        x, *weights = ctx.saved_tensors
+        x_needs_grad, *parameter_needs_grad = ctx.needs_input_grad
+        d_x = _input_gradient(grads, weights) if x_needs_grad else None
+        d_weights = [
+            grad.T @ x if parameter_needs_grad[n] else None for n, grad in enumerate(grads)
+        ]
+        d_biases = [grad.sum(dim=0) for grad in grads]
+        return d_x, *d_weights, *d_biases
+
+
+def _input_gradient(grads: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
+    """The sum of each `grad @ weight`. Only a plain backward pass may write it in place."""
+    in_place = all(map(is_plain_backward, grads))
+    out = _empty(len(grads[0]), weights[0].size(1)) if in_place else None
+    total = torch.mm(grads[0], weights[0], out=out)
+    for grad, weight in zip(grads[1:], weights[1:], strict=True):
+        total = total.addmm_(grad, weight) if in_place else total + grad @ weight
+    return total

@@ -47,15 +47,17 @@ def local_image(value: Tensor, pos: Tensor, edge_index: Tensor, radius: int) -> 
         pixel = pixel * side + (along + radius)
     pixels = side ** pos.size(1)
     blank = value.new_zeros(pos.size(0) * pixels)
+    neighbor = edge_index[0]
     images = [
-        blank.scatter_add(0, pixel, c.index_select(0, edge_index[0]) * inside) for c in value.T
+        blank.scatter_add(0, pixel, channel.index_select(0, neighbor) * inside)
+        for channel in value.T
     ]
     return torch.stack(images).view(value.size(1), pos.size(0), pixels).permute(1, 2, 0)
 
 
 def _offsets(source_pos: Tensor, target_pos: Tensor, edge_index: Tensor) -> Tensor:
     """Source minus target, as (D, E): arithmetic on long rows vectorises, on short ones not."""
+    source = edge_index[0]
+    target = edge_index[1]
     axes = zip(at_least_float32(source_pos).T, at_least_float32(target_pos).T, strict=True)
-    return torch.stack(
-        [a.index_select(0, edge_index[0]) - b.index_select(0, edge_index[1]) for a, b in axes]
-    )
+    return torch.stack([a.index_select(0, source) - b.index_select(0, target) for a, b in axes])

@@ -30,8 +30,9 @@ def _definition(reads: Tensor, writes: Tensor, values: Tensor, batch: Tensor, si
     written, order = (base + writes * steps).flatten().sort()
     wanted = base + reads * steps
     latest = (torch.searchsorted(written, wanted) - 1).clamp(min=0)
-    found = (written[latest] < wanted) & (written[latest] // steps == wanted // steps)
-    return values.flatten()[order][latest] * found
+    is_earlier = written[latest] < wanted
+    is_same_place = written[latest] // steps == wanted // steps
+    return values.flatten()[order][latest] * (is_earlier & is_same_place)
 
 
 def _replay(reads: Tensor, writes: Tensor, values: Tensor, batch: Tensor, size: int) -> Tensor:

@@ -1,6 +1,5 @@
 """Reductions over the rows that share an index, and look-ups by index."""
 
-import math
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from pyg_hep.ops.backend import as_array, kernel_op, use_kernel
 from pyg_hep.ops.kernels import segments as kernels
+from pyg_hep.translatable import translatable
 
 __all__ = [
     "look_up",
@@ -15,12 +15,9 @@ __all__ = [
     "segment_mean",
     "segment_softmax",
     "segment_sum",
-    "side_by_side",
     "stable_order",
 ]
 
-# ONNX Runtime scatters number by number, so from this width on a gather is faster.
-_WIDE_ROW = 32
 # Sums over many rows overflow or stall in these.
 _HALVES = torch.float16, torch.bfloat16
 
@@ -31,11 +28,12 @@ def segment_sum(rows: Tensor, index: Tensor, count: int) -> Tensor:
         return segment_sum(rows.float(), index, count).to(rows.dtype)
     if _suits_kernel(rows):
         return _sum_op(rows, index, count, False)
-    if torch.compiler.is_exporting() and math.prod(rows.shape[1:]) >= _WIDE_ROW:
-        table = side_by_side(index, count)[0]
-        padded = torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])
-        return padded.index_select(0, table.flatten()).unflatten(0, table.shape).sum(dim=1)
-    # index_add would export as ScatterND, which races between threads.
+    return add_rows(rows, index, count)
+
+
+@translatable
+def add_rows(rows: Tensor, index: Tensor, count: int) -> Tensor:
+    """The definition of `segment_sum`."""
     return rows.new_zeros(count, *rows.shape[1:]).scatter_add(0, _spread(index, rows), rows)
 
 
@@ -58,41 +56,21 @@ def segment_softmax(logits: Tensor, index: Tensor, count: int) -> Tensor:
     """A softmax over the rows of each `index`."""
     if logits.dtype in _HALVES:
         return segment_softmax(logits.float(), index, count).to(logits.dtype)
-    weight = (logits - segment_max(logits.detach(), index, count).index_select(0, index)).exp()
+    largest = segment_max(logits.detach(), index, count).index_select(0, index)
+    weight = (logits - largest).exp()
     return weight / segment_sum(weight, index, count).index_select(0, index)
 
 
+@translatable
 def look_up(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]` for a table (K,), in the form that is fastest in torch, or in ONNX."""
-    if torch.compiler.is_exporting():
-        torch._check(table.size(0) > 0)
-        return torch.nn.functional.embedding(index, table.unsqueeze(1)).squeeze(-1)
+    """`table[index]` for a table (K,), but faster."""
     return table.index_select(0, index.flatten()).view_as(index)
 
 
+@translatable
 def stable_order(keys: Tensor, descending: bool = False) -> Tensor:
-    """The rows of `keys` (N,) in order, with equal ones as they came.
-
-    torch cannot export a stable sort, but its plain one becomes ONNX's TopK, which is stable.
-    """
-    if torch.compiler.is_exporting():
-        return keys.sort(descending=descending).indices
+    """The rows of `keys` (N,) in order, with equal ones as they came."""
     return keys.argsort(descending=descending, stable=True)
-
-
-def side_by_side(index: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The rows of each index as a table (count, most rows), and which of its entries are real.
-
-    The others name the row after the last.
-    """
-    sizes, rows = segment_sum(torch.ones_like(index), index, count), index.size(0)
-    most: Any = sizes.max().clamp(min=1).item()
-    torch._check(most > 0)
-    slot = torch.arange(most, device=index.device)
-    real = (sizes.unsqueeze(1) - slot).clamp(0, 1)
-    place = rows + real * ((sizes.cumsum(0) - sizes).unsqueeze(1) + slot - rows)
-    order = torch.cat([stable_order(index), index.new_full((1,), rows)])
-    return look_up(order, place), real
 
 
 def _suits_kernel(rows: Tensor) -> bool:
@@ -111,7 +89,7 @@ def _sizes(index: Tensor, count: int, like: Tensor) -> Tensor:
 
 def _sum(rows: Tensor, index: Tensor, count: int, mean: bool) -> Tensor:
     if index.dim() != 1 or index.size(0) != rows.size(0):
-        raise ValueError(f"expected {len(rows)} indices, one a row, got {tuple(index.shape)}")
+        raise ValueError(f"expected {len(rows)} indices, one per row, got {tuple(index.shape)}")
     return torch.from_numpy(kernels.add_rows(as_array(rows), as_array(index), count, mean))
 
 
@@ -120,8 +98,9 @@ def _fake_sum(rows: Tensor, _index: Tensor, count: int, _mean: bool) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.mean = inputs[3]
+    _rows, index, _count, mean = inputs
+    ctx.save_for_backward(index)
+    ctx.mean = mean
 
 
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -3,32 +3,17 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from pyg_hep.ops.backend import as_array, gradients_of, is_plain_backward, is_transformed, kernel_op
+from pyg_hep.ops.backend import gradients_of, is_plain_backward, is_transformed, kernel_op
+from pyg_hep.ops.buckets import Buckets, plan_buckets
 from pyg_hep.ops.linear import in_cpu_autocast
+from pyg_hep.translatable import translatable
 
 __all__ = ["SetLayout", "set_attention", "set_pairs"]
-
-# A bucket's fixed cost, in attended pairs. A new one opens when padding would waste more.
-_PAIRS_PER_BUCKET = {"cpu": 20_000, "cuda": 6_000_000}
-
-
-class _Padding(NamedTuple):
-    shapes: list[tuple[int, int, int]]
-    """Each bucket's sets, and its slots a set for targets and for sources."""
-    targets: Tensor
-    """The node in each padded slot, bucket after bucket."""
-    sources: Tensor
-    real: Tensor
-    """Which source slots are not padding."""
-    slots: Tensor
-    """The slot of each target. One with no source has the slot after the last."""
 
 
 class SetLayout(NamedTuple):
@@ -36,7 +21,7 @@ class SetLayout(NamedTuple):
 
     batch: Tensor
     source_batch: Tensor
-    padding: _Padding | None
+    padding: Buckets | None
     """None if there is just one set, or while a graph is being traced."""
 
     @classmethod
@@ -44,7 +29,8 @@ class SetLayout(NamedTuple):
         """Lay out the sets that `batch` numbers, in any order. Sources may be other nodes."""
         source_batch = batch if source_batch is None else source_batch
         traced = torch.compiler.is_compiling()
-        return cls(batch, source_batch, None if traced else _pad(batch, source_batch))
+        padding = None if traced else plan_buckets(batch, source_batch)
+        return cls(batch, source_batch, padding)
 
 
 def set_attention(query: Tensor, key: Tensor, value: Tensor, layout: SetLayout | None) -> Tensor:
@@ -52,59 +38,60 @@ def set_attention(query: Tensor, key: Tensor, value: Tensor, layout: SetLayout |
 
     Without a `layout`, all nodes are one set. A target with no source gets zeros.
     """
-    if layout is not None and torch.compiler.is_exporting():
-        torch._check(query.size(0) > 0)
-        return _attend(
-            query[None], key[None], value[None], layout.batch[:, None] == layout.source_batch
-        )
     if layout is not None and torch.compiler.is_compiling():
-        return _untraced_op(query, key, value, layout.batch, layout.source_batch)
-    by_formula = not torch.compiler.is_compiling() and is_transformed()
-    return _in_buckets(query, key, value, layout, by_formula)
+        return attend_by_batch(query, key, value, layout.batch, layout.source_batch)
+    return _in_buckets(query, key, value, layout, by_formula=is_transformed())
 
 
 def _in_buckets(
     query: Tensor, key: Tensor, value: Tensor, layout: SetLayout | None, by_formula: bool
 ) -> Tensor:
     if layout is None or layout.padding is None:
-        return _attend(query[None], key[None], value[None], None, by_formula)
-    shapes, targets, sources, real, slots = layout.padding
-    queries = query.index_select(0, targets).split([n * size for n, size, _ in shapes])
-    lengths = [n * size for n, _, size in shapes]
-    keys, values = (rows.index_select(0, sources).split(lengths) for rows in (key, value))
+        return attend(query[None], key[None], value[None], None, by_formula)
+    buckets = layout.padding
+    target_slots = [shape.sets * shape.targets for shape in buckets.shapes]
+    source_slots = [shape.sets * shape.sources for shape in buckets.shapes]
+    queries = query.index_select(0, buckets.targets).split(target_slots)
+    keys = key.index_select(0, buckets.sources).split(source_slots)
+    values = value.index_select(0, buckets.sources).split(source_slots)
+    masks = buckets.real.split(source_slots)
     outputs = []
-    for (sets, *_), mask, *bucket in zip(
-        shapes, real.split(lengths), queries, keys, values, strict=True
-    ):
-        q, k, v = (rows.unflatten(0, (sets, -1)) for rows in bucket)
-        outputs.append(_attend(q, k, v, mask.view(sets, 1, 1, -1), by_formula))
-    outputs.append(query.new_zeros(1, *query.shape[1:]))
-    return torch.cat(outputs).index_select(0, slots)
+    for shape, q, k, v, mask in zip(buckets.shapes, queries, keys, values, masks, strict=True):
+        q = q.unflatten(0, (shape.sets, shape.targets))
+        k = k.unflatten(0, (shape.sets, shape.sources))
+        v = v.unflatten(0, (shape.sets, shape.sources))
+        outputs.append(attend(q, k, v, mask.view(shape.sets, 1, 1, -1), by_formula))
+    outputs.append(query.new_zeros(1, *query.shape[1:]))  # for the targets with no source
+    return torch.cat(outputs).index_select(0, buckets.slots)
 
 
 def set_pairs(batch: Tensor, source_batch: Tensor | None = None) -> Tensor:
     """The `edge_index` of all ordered pairs within each set, loops included."""
-    sets, order = (batch if source_batch is None else source_batch).sort(stable=True)
-    first = torch.searchsorted(sets, batch.contiguous())
-    degree = torch.searchsorted(sets, batch.contiguous(), right=True) - first
+    source_batch = batch if source_batch is None else source_batch
+    sets, order = source_batch.sort(stable=True)
+    first_source = torch.searchsorted(sets, batch.contiguous())
+    degree = torch.searchsorted(sets, batch.contiguous(), right=True) - first_source
+    first_pair = degree.cumsum(0) - degree
     target = torch.repeat_interleave(degree)
-    rank = torch.arange(target.size(0), device=batch.device) - (degree.cumsum(0) - degree)[target]
-    return torch.stack([order[first[target] + rank], target])
+    rank = torch.arange(target.size(0), device=batch.device) - first_pair[target]
+    return torch.stack([order[first_source[target] + rank], target])
 
 
-def _attend(
+def attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, by_formula: bool = False
 ) -> Tensor:
-    """From tensors (sets, slots, H, C) to (sets * slots, H, C)."""
+    """Attention within padded sets, from tensors (sets, slots, H, C) to (sets * slots, H, C)."""
     if in_cpu_autocast(query):  # there the backward pass is many times slower than in float32
         with torch.autocast("cpu", enabled=False):
-            return _attend(query.float(), key.float(), value.float(), mask, by_formula).to(
-                value.dtype
-            )
-    q, k, v = (rows.transpose(1, 2) for rows in (query, key, value))
-    out = (_by_formula if by_formula else scaled_dot_product_attention)(q, k, v, mask)
+            out = attend(query.float(), key.float(), value.float(), mask, by_formula)
+        return out.to(value.dtype)
+    query = query.transpose(1, 2)
+    key = key.transpose(1, 2)
+    value = value.transpose(1, 2)
+    attention = _by_formula if by_formula else scaled_dot_product_attention
+    out = attention(query, key, value, mask)
     if out.requires_grad and not (torch.compiler.is_compiling() or is_transformed()):
-        out = _AnyOrder.apply(out, q, k, v, mask)
+        out = _AnyOrder.apply(out, query, key, value, mask)
     return out.transpose(1, 2).flatten(0, 1)
 
 
@@ -129,79 +116,45 @@ class _AnyOrder(torch.autograd.Function):
         return None, *gradients_of(partial(_by_formula, mask=mask), inputs, grad), None
 
 
-def _pad(batch: Tensor, source_batch: Tensor) -> _Padding | None:
-    """The host plans the buckets, so a GPU waits once."""
-    sides = [batch] if source_batch is batch else [batch, source_batch]
-    with torch._C._DisableFuncTorch():  # its wrapped tensors have no array
-        numbers = np.split(as_array(torch.cat(sides)), [len(batch)])[: len(sides)]
-    groups = [_group(own) for own in numbers]
-    sets = np.intersect1d(groups[0][0], groups[-1][0], assume_unique=True)
-    if all(len(group[0]) == 1 == len(sets) for group in groups) or not all(map(len, numbers)):
-        return None
-    # For each side, the start and the size of every set that is on both.
-    spans = np.stack([group[2][:, np.searchsorted(group[0], sets)] for group in groups])
-    spans = spans[:, :, np.argsort(-spans[0, 1] * spans[-1, 1], kind="stable")]
-    sizes = spans[[0, -1], 1]
-    cuts = _cut(sizes, _PAIRS_PER_BUCKET["cpu" if batch.is_cpu else "cuda"])
-    widths = np.maximum.reduceat(sizes, cuts[:-1], axis=1) if len(sets) else sizes
-    members, real = [], []
-    for (_, order, _), (start, size), width in zip(groups, spans, widths, strict=False):
-        padded = np.repeat(width, np.diff(cuts))
-        place = np.arange(padded.sum()) - np.repeat(padded.cumsum() - padded, padded)
-        real.append(place < np.repeat(size, padded))
-        members.append(order[np.repeat(start, padded) + place * real[-1]])
-    slots = np.full(len(batch), len(members[0]))
-    slots[members[0][real[0]]] = np.flatnonzero(real[0])
-    arrays = members[0], members[-1], real[-1], slots
-    shapes = list(zip(np.diff(cuts).tolist(), *widths.tolist(), strict=True))
-    return _Padding(
-        shapes, *(torch.from_numpy(a).to(batch.device, non_blocking=True) for a in arrays)
-    )
-
-
-def _group(numbers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """The sets, the nodes sorted by set, and rows of each set's start among them and its size."""
-    order = np.argsort(numbers, kind="stable")
-    starts = np.flatnonzero(np.diff(numbers[order], prepend=numbers[order[:1]] - 1))
-    return numbers[order[starts]], order, np.stack([starts, np.diff(starts, append=len(order))])
-
-
-def _cut(sizes: NDArray, most_wasted: int) -> list[int]:
-    """Cut sets of falling (targets, sources) into buckets."""
-    cuts = [0]
-    while cuts[-1] < sizes.shape[1]:
-        rest = sizes[:, cuts[-1] :]
-        padded = np.maximum.accumulate(rest, axis=1).prod(axis=0) * np.arange(1, rest.shape[1] + 1)
-        cuts.append(cuts[-1] + int((padded - rest.prod(axis=0).cumsum() <= most_wasted).sum()))
-    return cuts
-
-
-# The buckets depend on the data, so `torch.compile` sees one op. Its backward pass starts anew.
-def _untraced(
+@translatable
+def attend_by_batch(
     query: Tensor, key: Tensor, value: Tensor, batch: Tensor, source_batch: Tensor
 ) -> Tensor:
-    return set_attention(query, key, value, SetLayout.from_batch(batch, source_batch)).contiguous()
+    """The buckets depend on the data, so `torch.compile` sees one op, which plans them itself."""
+    return _forward_op(query, key, value, batch, source_batch)
 
 
-def _untraced_backward(grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
-    layout = SetLayout.from_batch(*saved[3:])
-    pull_back = torch.func.vjp(partial(_in_buckets, layout=layout, by_formula=False), *saved[:3])[1]
+def _forward(
+    query: Tensor, key: Tensor, value: Tensor, batch: Tensor, source_batch: Tensor
+) -> Tensor:
+    layout = SetLayout.from_batch(batch, source_batch)
+    return set_attention(query, key, value, layout).contiguous()
+
+
+def _fake_forward(query: Tensor, *_: Tensor) -> Tensor:
+    return query.new_empty(query.shape)
+
+
+def _backward(grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
+    """It computes the attention again."""
+    query, key, value, batch, source_batch = saved
+    layout = SetLayout.from_batch(batch, source_batch)
+    attention = partial(_in_buckets, layout=layout, by_formula=False)
+    pull_back = torch.func.vjp(attention, query, key, value)[1]
     return [gradient.contiguous() for gradient in pull_back(grad)]
 
 
+def _fake_backward(_grad: Tensor, saved: list[Tensor]) -> list[Tensor]:
+    return [rows.new_empty(rows.shape) for rows in saved[:3]]
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return *_untraced_backward_op(grad, list(ctx.saved_tensors)), None, None
+    return *_backward_op(grad, list(ctx.saved_tensors)), None, None
 
 
-_untraced_op = kernel_op(
-    "set_attention",
-    _untraced,
-    lambda query, *_: query.new_empty(query.shape),
-    lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
-    _differentiate,
-)
-_untraced_backward_op = kernel_op(
-    "set_attention_backward",
-    _untraced_backward,
-    lambda _, saved: [rows.new_empty(rows.shape) for rows in saved[:3]],
-)
+_forward_op = kernel_op("set_attention", _forward, _fake_forward, _save, _differentiate)
+_backward_op = kernel_op("set_attention_backward", _backward, _fake_backward)

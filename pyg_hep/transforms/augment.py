@@ -25,7 +25,8 @@ class RandomMirrorShift(BaseTransform):
     def __init__(
         self, mirror_about: float | None, max_shift: int, mirror_shared_about: float | None = None
     ) -> None:
-        self.mirror_about, self.max_shift = mirror_about, max_shift
+        self.mirror_about = mirror_about
+        self.max_shift = max_shift
         self.mirror_shared_about = mirror_shared_about
 
     def forward(self, data: HeteroData) -> HeteroData:
@@ -35,7 +36,8 @@ class RandomMirrorShift(BaseTransform):
         along_sign, along_offset = _mirrors(self.mirror_shared_about, events, 1)
         vertices = []
         for number, view in enumerate(data.node_stores):
-            event, axes = batch_or_zeros(view.get("batch"), view.pos), view.pos.size(1) - 1
+            event = batch_or_zeros(view.get("batch"), view.pos)
+            axes = view.pos.size(1) - 1
             sign, offset = _mirrors(self.mirror_about, events, axes)
             offset = offset + self._shifts(events, axes)
             sign = torch.cat([along_sign, sign], dim=1).to(event.device)

@@ -16,19 +16,21 @@ class KNNGraph(BaseTransform):
     """Give a `Data`, or a batch, the `edge_index` of `ops.knn_graph` on its `pos`.
 
     Args:
-        k: Neighbours a node.
+        k: Neighbours per node.
         loop: Count each node as its own first neighbour.
     """
 
     def __init__(self, k: int = 8, loop: bool = False) -> None:
-        self.k, self.loop = k, loop
+        self.k = k
+        self.loop = loop
 
     def forward(self, data: Data) -> Data:
         """Replace the edges, and drop the features of the old ones."""
         if isinstance(data, HeteroData) or data.pos is None:
             raise ValueError("expected a Data with pos; ViewGraph takes a HeteroData")
         data.edge_index = ops.knn_graph(data.pos, self.k, data.batch, self.loop)
-        data.edge_attr = data.edge_weight = None
+        data.edge_attr = None
+        data.edge_weight = None
         return data
 
     def __repr__(self) -> str:
@@ -101,7 +103,11 @@ def view_edges(
         (view, "to", view): ops.knn_graph(pos, k, batch[view], loop=True)
         for view, pos in pos_dict.items()
     }
-    for a, b in permutations(pos_dict, 2) if inter_view_k else ():
-        pairs = ops.knn(pos_dict[a], pos_dict[b], inter_view_k, batch[a], batch[b], dims=1)
-        edges[a, "to", b] = pairs.flip(0)
+    if not inter_view_k:
+        return edges
+    for source, target in permutations(pos_dict, 2):
+        pairs = ops.knn(
+            pos_dict[source], pos_dict[target], inter_view_k, batch[source], batch[target], dims=1
+        )
+        edges[source, "to", target] = pairs.flip(0)
     return edges

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch_geometric.nn import TransformerConv
 
 from pyg_hep import nn, ops
-from tests.helpers import CONVS, layer_and_inputs, needs_onnx, python, tensors_in
+from tests.helpers import CONVS, ROOT, layer_and_inputs, needs_onnx, python, tensors_in
 
 
 @pytest.fixture
@@ -116,6 +116,76 @@ def test_a_user_s_model_exports_with_no_extra_argument(tmp_path):
     x, pos = torch.randn(20, 4), torch.randint(6, (20, 2)).float()
     (found,) = session.run(None, {"x": x.numpy(), "pos": pos.numpy()})
     assert_close(torch.from_numpy(found), model(x, pos), atol=1e-5, rtol=0)
+
+
+def test_only_translatable_asks_whether_a_model_is_being_exported():
+    package = ROOT / "pyg_hep"
+    outside = [path for path in package.rglob("*.py") if package / "export" not in path.parents]
+    asking = [path for path in outside if "is_exporting" in path.read_text(encoding="utf-8")]
+    assert [path.relative_to(package).as_posix() for path in asking] == ["translatable.py"]
+
+
+FIRST_USE = """
+import sys, torch, pyg_hep.nn
+from pyg_hep import ops
+from pyg_hep.translatable import translatable, translates
+
+@translatable
+def own(x):
+    return x
+
+@translates(own)
+def doubled(x):
+    return 2 * x
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        def step(number, x):
+            return number + 1, own(x) + ops.look_up(x, torch.zeros(2, dtype=torch.long))
+        return torch.while_loop(lambda number, _: number < 2, step, (torch.tensor(0), x))[1]
+
+class BeforeLoop(Model):
+    def forward(self, x):
+        return super().forward(own(x) / 2)
+
+assert not {"pyg_hep.export", "pydantic", "h5py", "lightning"} & set(sys.modules)
+x = torch.tensor([1.0, 2.0])
+program = torch.export.export(globals()[sys.argv[1]](), (x,), strict=False)
+print(program.module()(x).tolist(), "embedding" in str(program))
+for name, module in list(sys.modules.items()):
+    for value in vars(module).values() if name.startswith("pyg_hep") else ():
+        assert not isinstance(value, torch._subclasses.FakeTensor), name
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["Model", "BeforeLoop"])
+def test_translations_load_on_first_use_beside_a_user_s_own(model):
+    result = python("-c", FIRST_USE, model)
+    assert result.stdout == "[9.0, 13.0] True\n", result.stderr
+
+
+@needs_onnx
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_exported_searches_give_the_kernel_s_neighbours_at_every_size(tmp_path):
+    import onnxruntime
+
+    class Searches(torch.nn.Module):
+        def forward(self, pos, batch):
+            others = ops.knn(pos, pos + 1, 3, batch, batch + 1, dims=1)
+            return ops.knn_graph(pos, 4, batch), ops.knn_graph(pos, 4, batch, loop=True), others
+
+    def lattice(points):
+        return torch.randint(6, (points, 2)).float(), torch.randint(-1, 3, (points,))
+
+    varying = [{0: torch.export.Dim("points")}] * 2
+    torch.onnx.export(Searches().eval(), lattice(20), tmp_path / "m.onnx", dynamic_shapes=varying)
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    for points in 1, 7, 600:
+        pos, batch = lattice(points)
+        found = session.run(None, {"pos": pos.numpy(), "batch": batch.numpy()})
+        assert_close(tuple(map(torch.from_numpy, found)), Searches()(pos, batch))
 
 
 SUMS = """

@@ -85,3 +85,15 @@ def test_edge_features_reach_each_pair_of_views():
         conv.load_state_dict(conv.state_dict() | layer.conv(source, target).state_dict())
     expected = HeteroConv(convs)(x, edges, edge_attr_dict=attrs)
     assert_close(layer(x, edges, edge_attr_dict=attrs), expected)
+
+
+def test_a_hook_on_one_conv_can_change_its_input():
+    x, pos = three_views()
+    edges = view_edges(pos, 3)
+    layer = InterViewAttention(4, 5, list("uvw"), 2, pos_dim=None)
+    conv = layer.conv("u", "v")
+    plain = conv((x["u"], x["v"]), edges["u", "to", "v"])
+    doubled = conv((2 * x["u"], x["v"]), edges["u", "to", "v"])
+    expected = layer(x, edges)["v"] - plain + doubled
+    conv.register_forward_pre_hook(lambda _, inputs: ((2 * x["u"], x["v"]), *inputs[1:]))
+    assert_close(layer(x, edges)["v"], expected)

@@ -88,3 +88,15 @@ def test_an_input_that_the_layer_would_ignore_is_refused():
         ViewAttentionConv(7, 5)(x, edges, pos=torch.randn(4, 2))
     with pytest.raises(ValueError, match="edge_dim"):
         ViewAttentionConv(7, 5)(x, edges, torch.randn(9, 3))
+
+
+def test_without_the_unused_skip_every_weight_gets_a_gradient_and_the_others_are_the_same():
+    weights = []
+    for keep in True, False:
+        torch.manual_seed(0)
+        conv = ViewAttentionConv(7, 5, root_weight=False, pos_dim=2, keep_unused_skip=keep)
+        weights.append(conv.state_dict())
+    del weights[0]["lin_skip.weight"], weights[0]["lin_skip.bias"]
+    assert_close(*weights)
+    conv(torch.randn(4, 7), torch.randint(4, (2, 9)), pos=torch.randn(4, 2)).sum().backward()
+    assert all(parameter.grad is not None for parameter in conv.parameters())

@@ -46,3 +46,17 @@ def test_the_kernel_refuses_what_it_would_misread(pair, view, links):
     views, ones = torch.tensor([0, view]), torch.ones(links)
     with pytest.raises((IndexError, ValueError), match=r"does not exist|for each pair"):
         ops.average_linkage(torch.tensor([pair]).T, ones, ones, views, 2)
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_the_kernel_refuses_a_score_that_is_not_finite(bad):
+    pairs = torch.tensor([[0], [1]])
+    with pytest.raises(ValueError, match="NaN or infinite score"):
+        ops.average_linkage(pairs, torch.tensor([bad]), torch.ones(1), torch.tensor([0, 0]), 1)
+
+
+def test_views_may_be_any_integers_but_not_floats(backend):
+    links = torch.tensor([[0], [2]]), torch.ones(1), torch.ones(1)
+    assert ops.average_linkage(*links, torch.zeros(3, dtype=torch.int32), 1).tolist() == [0, 1, 0]
+    with pytest.raises(ValueError, match="an integer view"):
+        ops.average_linkage(*links, torch.zeros(3), 1)

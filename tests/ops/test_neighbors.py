@@ -4,7 +4,7 @@ import torch
 from scipy.spatial import cKDTree
 
 from pyg_hep import ops
-from pyg_hep.ops import neighbors
+from pyg_hep.ops import windows
 
 
 def brute_force(x, y, k, batch_x, batch_y, loop=None, dims=None):
@@ -59,11 +59,27 @@ def test_a_large_event_equals_scipy(threads):
 
 
 def test_the_definition_gives_the_kernel_s_graph_chunk_by_chunk(monkeypatch):
-    monkeypatch.setattr(neighbors, "_PAIRS_PER_CHUNK", {"cpu": 1000})
+    monkeypatch.setattr(windows, "_PAIRS_PER_CHUNK", {"cpu": 1000})
     pos, batch = torch.randn(500, 2), torch.randint(3, (500,))
     with ops.plain_torch():
         expected = ops.knn_graph(pos, 8, batch)
     assert torch.equal(ops.knn_graph(pos, 8, batch), expected)
+
+
+@pytest.mark.parametrize("scale", [1e-22, 1e20])
+def test_distances_that_underflow_or_overflow_give_the_kernel_s_graph(scale):
+    pos = scale * torch.randint(-3, 4, (40, 2))
+    with ops.plain_torch():
+        expected = ops.knn_graph(pos, 8)
+    assert torch.equal(ops.knn_graph(pos, 8), expected)
+
+
+def test_a_compiled_search_equals_brute_force(backend):
+    pos = torch.randint(5, (30, 2)).float()
+    batch = torch.randint(3, (30,))
+    torch.compiler.reset()
+    compiled = torch.compile(ops.knn_graph, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert compiled(pos, 4, batch).T.tolist() == brute_force(pos, pos, 4, batch, batch, False)
 
 
 def test_ties_do_not_depend_on_the_order_of_hits(backend):

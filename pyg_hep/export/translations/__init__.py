@@ -1,5 +1,5 @@
 """The form that each `translatable` function takes in an export. Importing this registers them."""
 
-from pyg_hep.export.translations import generation
+from pyg_hep.export.translations import attention, checks, generation, loops, neighbors, segments
 
-__all__ = ["generation"]
+__all__ = ["attention", "checks", "generation", "loops", "neighbors", "segments"]

@@ -1,7 +1,6 @@
 """The backbone of `hpst` up to release 0.3.0, which learned one vertex for each event."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -13,7 +12,6 @@ from pyg_hep.models.segmentation.normalization import Normalization
 from pyg_hep.models.segmentation.points import Points
 from pyg_hep.nn import SetAttentionConv, ViewAttentionConv, VoxelPool, VoxelUnpool
 from pyg_hep.nn.block import Block
-from pyg_hep.ops.attention import few_nodes
 from pyg_hep.pretrained.retired.config import RetiredConfig
 from pyg_hep.pretrained.retired.hit_features import HitFeatures
 from pyg_hep.pretrained.retired.pairs import PAIR_CHANNELS, pair_features
@@ -92,9 +90,8 @@ class RetiredBackbone(nn.Module):
             features = self.config.edge_scale * pair_features(
                 offset, voxels.view, self.config.voxel_size, pairs
             )
-            with few_nodes() if torch.compiler.is_exporting() else nullcontext():
-                for block in self.pair_blocks:
-                    x = block(x, pairs, features)
+            for block in self.pair_blocks:
+                x = block(x, pairs, features)
         if self.set_blocks:
             along, across = offset.unbind(1)
             sine = across / (along.square() + across.square() + 1).sqrt()
@@ -107,6 +104,7 @@ class RetiredBackbone(nn.Module):
 
 def _edge_block(width: int, heads: int, edge_dim: int) -> Block:
     """Blocks share their graph, so its relative positions enter as edge features, made once."""
-    conv = ViewAttentionConv(width, width // heads, heads, edge_dim=edge_dim, root_weight=False)
-    del conv.lin_skip  # it would never get a gradient
+    conv = ViewAttentionConv(
+        width, width // heads, heads, edge_dim=edge_dim, root_weight=False, keep_unused_skip=False
+    )
     return Block(conv, width)
