@@ -51,9 +51,7 @@ def plain_torch() -> Iterator[None]:
 
 def kernels_allowed() -> bool:
     """A recorded graph could not call a kernel, and `torch.func` could not transform one."""
-    if not _kernels_enabled or is_traced():
-        return False
-    return not is_transformed()
+    return _kernels_enabled and not (is_traced() or is_transformed())
 
 
 def is_transformed() -> bool:
@@ -120,7 +118,8 @@ def kernel_op(
     def call(*inputs: Any) -> Any:
         if torch.compiler.is_compiling():
             return op(*inputs)
-        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
+        tracks_gradients = backward is not None and torch.is_grad_enabled()
+        if tracks_gradients and any(getattr(x, "requires_grad", False) for x in inputs):
             return with_gradient(*inputs)
         return function(*inputs)
 

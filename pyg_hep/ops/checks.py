@@ -17,14 +17,15 @@ def assume(fact: bool) -> None:
 def batch_or_zeros(batch: Tensor | None, points: Tensor) -> Tensor:
     """The event of each point, as int64. Without `batch`, all points are one event."""
     if batch is None:
-        return points.new_zeros(points.size(0), dtype=torch.long)
-    count = points.size(0)
-    if batch.dim() == 1:
-        assume(batch.size(0) == count)
-    if batch.dim() != 1 or batch.size(0) != count or batch.is_floating_point():
+        return points.new_zeros(points.shape[0], dtype=torch.long)
+    count = points.shape[0]
+    shape = batch.shape
+    if len(shape) == 1:
+        assume(shape[0] == count)
+    if len(shape) != 1 or shape[0] != count or batch.is_floating_point():
         raise ValueError(
             f"expected one integer batch entry for each of {count} points, "
-            f"got {batch.dtype} of shape {tuple(batch.shape)}"
+            f"got {batch.dtype} of shape {tuple(shape)}"
         )
     return batch if batch.dtype == torch.long else batch.long()
 

@@ -104,7 +104,7 @@ def knn_graph(
         raise ValueError(f"expected the flow source_to_target or target_to_source, got {flow}")
     x = _as_points(x, cosine)
     batch = batch_or_zeros(batch, x)
-    edges = nearest_pairs(x, x, batch, batch, k, x.size(1), bool(loop))
+    edges = nearest_pairs(x, x, batch, batch, k, x.shape[1], bool(loop))
     return edges if flow == "source_to_target" else edges.flip(0)
 
 
@@ -115,7 +115,7 @@ def _require_k(k: int) -> None:
 
 def _as_points(pos: Tensor, cosine: bool) -> Tensor:
     pos = at_least_float32(pos.unsqueeze(1) if pos.dim() == 1 else pos)
-    if pos.dim() != 2 or pos.size(1) == 0:
+    if pos.dim() != 2 or pos.shape[1] == 0:
         raise ValueError(f"expected points of shape (N, D), got {tuple(pos.shape)}")
     return normalize(pos, dim=1) if cosine else pos
 
@@ -195,7 +195,7 @@ def _search(
     x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, dims: int, loop: bool | None
 ) -> Tensor:
     """Choose between the kernel and the definition. `torch.compile` sees all this as one op."""
-    k = min(k, max(x.size(0), 1))
+    k = min(k, max(x.shape[0], 1))
     if kernels_allowed() and (x.is_cpu or y.size(0) <= _FEW_QUERIES):
         return _search_tree(x, y, batch_x, batch_y, k, dims, loop)
     if x.size(0) == 0 or y.size(0) == 0:

@@ -11,7 +11,7 @@ from torch.nn.utils import prune
 from torch.testing import assert_close
 from torch_geometric.nn import TransformerConv
 
-from pyg_hep import nn, ops
+from pyg_hep import diffusion, nn, ops
 from tests.helpers import CONVS, ROOT, layer_and_inputs, needs_onnx, python, tensors_in
 
 
@@ -172,20 +172,47 @@ def test_exported_searches_give_the_kernel_s_neighbours_at_every_size(tmp_path):
     import onnxruntime
 
     class Searches(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pool = nn.VoxelPool(1.0)
+
         def forward(self, pos, batch):
+            _, pos, batch, _ = self.pool(pos, pos, batch)  # so sizes depend on the data
             others = ops.knn(pos, pos + 1, 3, batch, batch + 1, dims=1)
             return ops.knn_graph(pos, 4, batch), ops.knn_graph(pos, 4, batch, loop=True), others
 
     def lattice(points):
-        return torch.randint(6, (points, 2)).float(), torch.randint(-1, 3, (points,))
+        return torch.randint(12, (points, 2)).float(), torch.randint(-1, 3, (points,))
 
     varying = [{0: torch.export.Dim("points")}] * 2
     torch.onnx.export(Searches().eval(), lattice(20), tmp_path / "m.onnx", dynamic_shapes=varying)
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-    for points in 1, 7, 600:
+    for points in 1, 7, 900:
         pos, batch = lattice(points)
         found = session.run(None, {"pos": pos.numpy(), "batch": batch.numpy()})
         assert_close(tuple(map(torch.from_numpy, found)), Searches()(pos, batch))
+
+
+@needs_onnx
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_an_exported_sampler_and_its_free_cells_are_torch_s():
+    import onnxruntime
+
+    from pyg_hep.export.operators import TRANSLATIONS
+
+    class Model(torch.nn.Module):
+        def forward(self, noise, group):
+            pos = diffusion.second_order(lambda x, t: x.sin() * t, noise, [1, 0.6, 0.3, 0])
+            return ops.snap_to_free_cells(pos + 2, group, (5, 6))
+
+    noise = torch.randn(40, 2)
+    group = torch.arange(40) % 2
+    traced = torch.export.export(Model().eval(), (noise.flip(0), group), strict=False)
+    program = torch.onnx.export(traced, custom_translation_table=TRANSLATIONS)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    (found,) = session.run(None, {"noise": noise.numpy(), "group": group.numpy()})
+    assert found.tolist() == Model()(noise, group).tolist()
 
 
 SUMS = """

@@ -29,7 +29,7 @@ def _scan_all_points(
 ) -> tuple[Tensor, Tensor]:
     """Like `Windows.scan`, but all queries share one window, which holds every point."""
     window = torch.arange(points + k + 1)[None]
-    last = torch.arange(queries)[-1]
+    last = torch.arange(queries).max()
 
     def queries_remain(chunk: Tensor, _found: Tensor) -> Tensor:
         return chunk[0] <= last
