@@ -55,8 +55,12 @@ def is_traced() -> bool:
     return torch._C._is_tracing()
 
 
-@torch.compiler.assume_constant_result  # in a loop's body, torch must run this and not trace it
 def _import_translations() -> None:
     # A tensor that a module makes on import must be a real one, and no part of the graph.
     with _disable_current_modes(), torch._C.DisableTorchFunction():
         import_module("pyg_hep.export.translations")
+
+
+# In a loop's body, torch must run the import and not trace it. This is the mark that
+# `torch.compiler.assume_constant_result` sets, but calling that would load the whole compiler.
+_import_translations._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -159,7 +159,8 @@ class ViewAttentionConv(MessagePassing):
         logit = (at_least_float32(query_i) * key_j).sum(dim=-1) * self.out_channels**-0.5
         alpha = ops.segment_softmax(logit, index.long(), size_i)
         self._alpha = alpha
-        alpha = torch.nn.functional.dropout(alpha, self.dropout, self.training)
+        if self.training and self.dropout:
+            alpha = torch.nn.functional.dropout(alpha, self.dropout)
         return (value_j * alpha.unsqueeze(-1)).to(dtype)
 
     def message_and_aggregate(
