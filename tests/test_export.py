@@ -103,7 +103,14 @@ def test_the_bundled_wire_chamber_segmenter_with_whole_events(tmp_path):
             np.testing.assert_allclose(ours, theirs[0], atol=0.02)
 
 
-@pytest.mark.parametrize("name", ["benchmarks/models/gat", "tests/released/version_3/trained/hpst"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "benchmarks/models/gat",
+        "benchmarks/models/hpst-paper",
+        "tests/released/version_3/trained/hpst",
+    ],
+)
 def test_the_other_trained_segmenters(name, tmp_path):
     model = pyg_hep.load_model(ROOT / f"{name}.safetensors")
     session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))

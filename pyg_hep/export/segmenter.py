@@ -26,7 +26,7 @@ class OneEvent(nn.Module):
     """Takes `pos` and `x` of each view, and gives class probabilities and prongs.
 
     The columns of `x` are the value, and then the model's features.
-    A second event of two hits a view runs beside the real one. So no tensor is ever empty, which
+    A second event of two hits per view runs beside the real one. So no tensor is ever empty, which
     many ONNX operators leave undefined.
     """
 
@@ -34,7 +34,8 @@ class OneEvent(nn.Module):
         super().__init__()
         if not model.backbone.traceable:
             raise InputError(f"the backbone {model.backbone.name} says that it cannot be exported")
-        self.model, self.whole_events = model, whole_events
+        self.model = model
+        self.whole_events = whole_events
         self.columns = 1 + len(model.features)
         self.outputs = ["class_probability", "prong"]
         self.in_pixels = bool(model.normalization.whole_positions)
@@ -58,7 +59,9 @@ class OneEvent(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         """One row per hit, view after view."""
-        positions, values, groups = [], [], []
+        positions = []
+        values = []
+        groups = []
         for number, (pos, x) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
             positions += [self.model.normalization.in_pixels(pos), _EXTRA_HITS]
             values += [x, torch.ones(2, self.columns)]

@@ -24,7 +24,7 @@ from pyg_hep.models import (
     ShowerGenerator,
 )
 from pyg_hep.pretrained.bundled import DEFAULT_SEGMENTER, bundled_models
-from pyg_hep.pretrained.retired import migrated_design, migrated_segmenter
+from pyg_hep.pretrained.retired import migrated_design, migrated_segmenter, migrated_weights
 from pyg_hep.settings import Settings
 
 __all__ = [
@@ -171,6 +171,8 @@ def load_with_training(path: Path) -> tuple[Model, dict[str, Tensor], str]:
     prefix = f"{_TRAINING}/"
     extra = {n.removeprefix(prefix): tensors.pop(n) for n in list(tensors) if n.startswith(prefix)}
     built = _built(description)
+    if description.format_version == 1:
+        tensors = migrated_weights(tensors, built)
     try:
         built.load_state_dict(tensors)
     except RuntimeError:

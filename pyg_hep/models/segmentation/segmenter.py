@@ -29,7 +29,7 @@ from pyg_hep.models.segmentation.prong_finders import PRONG_FINDERS
 from pyg_hep.models.segmentation.side_tasks import DIRECTION_CHANNELS, SHAPE_CHANNELS
 from pyg_hep.nn import SegmentationHead, SegmentationOutput
 from pyg_hep.ops.backend import at_least_float32
-from pyg_hep.ops.checks import require_finite
+from pyg_hep.ops.checks import assume, require_finite
 from pyg_hep.schema import (
     EVENT_TRUTH,
     NOISE_CLASS,
@@ -190,7 +190,7 @@ class Segmenter(nn.Module):
         limit = self.config.noise_probability
         # The least doubtful hit always takes part, so that no step meets an empty table.
         rows = (doubt <= doubt.min().clamp(min=limit)).nonzero().squeeze(1)
-        torch._check(rows.size(0) > 0)
+        assume(rows.size(0) > 0)
         prong = prong.scatter(0, rows, self.prongs.assign(outputs.rows(rows)))
         return Segmentation(probability, prong.masked_fill(doubt > limit, NONE))
 

@@ -4,11 +4,14 @@ import math
 from contextlib import suppress
 from typing import Any
 
+from torch import Tensor, nn
+
 from pyg_hep.models.segmentation.backbones.multi_scale import MultiScaleConfig
+from pyg_hep.nn import InterViewAttention
 from pyg_hep.pretrained.retired.config import RetiredConfig
 from pyg_hep.units import ACROSS, ALONG, MEAN_VALUE, Usual
 
-__all__ = ["migrated_design", "migrated_segmenter"]
+__all__ = ["migrated_design", "migrated_segmenter", "migrated_weights"]
 
 _OLD_DEFAULTS: dict[str, Any] = {
     "prongs": "embedding",
@@ -51,3 +54,15 @@ def migrated_design(design: Any) -> Any:
     if not (isinstance(backbone, dict) and backbone.keys() & _RETIRED_SETTINGS):
         return design
     return _OLD_DEFAULTS | design | {"hybrid": None, "retired": backbone}
+
+
+def migrated_weights(tensors: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    """Format version 1 numbered the convs of `InterViewAttention`, which are now named by view."""
+    renamed = dict(tensors)
+    for path, layer in model.named_modules():
+        if isinstance(layer, InterViewAttention):
+            for number, name in enumerate(layer.convs):
+                for key in layer.convs[name].state_dict():
+                    if (old := f"{path}.convs.{number}.{key}") in renamed:
+                        renamed[f"{path}.convs.{name}.{key}"] = renamed.pop(old)
+    return renamed

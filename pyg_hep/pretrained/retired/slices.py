@@ -13,6 +13,7 @@ from torch import Tensor
 from pyg_hep import ops
 from pyg_hep.loops import repeat_while
 from pyg_hep.models.segmentation.points import Points
+from pyg_hep.ops.checks import assume
 from pyg_hep.ops.segments import look_up
 from pyg_hep.pretrained.retired.components import connected_components
 
@@ -72,7 +73,7 @@ def cut_into_slices(hits: Points, edge_index: Tensor, most_crowding: float) -> S
     counts = number.new_ones(hits.num_events).scatter_reduce(0, hits.event, number + 1, "amax")
     first = look_up(counts.cumsum(0) - counts, hits.event)
     total: Any = counts.sum().item()
-    torch._check(total > 0)
+    assume(total > 0)
     source, target = (look_up(number, row) for row in edge_index.unbind())
     within = edge_index.index_select(1, (source == target).nonzero().squeeze(1))
     sliced = replace(hits, group=hits.view * total + first + number, num_events=total)

@@ -22,6 +22,7 @@ from pyg_hep.models.segmentation.outputs import HitOutputs
 from pyg_hep.models.segmentation.prong_finders.embedding import EmbeddedProngs
 from pyg_hep.nn.block import Linear
 from pyg_hep.ops.backend import at_least_float32
+from pyg_hep.ops.checks import assume
 from pyg_hep.ops.linear import on_padded_rows
 from pyg_hep.schema import NONE
 
@@ -155,7 +156,7 @@ def _pairs_of_fragments(fragments: Clusters, voxel_size: tuple[float, float]) ->
     behind = low.index_select(0, second) - high.index_select(0, first)
     gap = (ahead.maximum(behind) / low.new_tensor(voxel_size)).amax(dim=1)
     close = (gap <= _MOST_GAP).nonzero().squeeze(1)
-    torch._check(close.size(0) > 0)  # each fragment is paired with itself
+    assume(close.size(0) > 0)  # each fragment is paired with itself
     return pairs.index_select(1, close)
 
 
@@ -167,7 +168,7 @@ def _pairs_of_pieces(pieces: Clusters) -> Tensor:
     other, own = torch.cat(found, dim=1).unbind()
     count = pieces.size.size(0)
     key = (own * count + other).unique()
-    torch._check(key.size(0) > 0)  # each piece is paired with itself
+    assume(key.size(0) > 0)  # each piece is paired with itself
     own = key // count
     return torch.stack([key - own * count, own])
 
