@@ -67,7 +67,8 @@ class ChargeWeighted(Loss):
 if __name__ == "__main__":
     events = pyg_hep.open_dataset(pyg_hep.sample_path("argon"))
     design = {"neighbours": {}, "heads": {"flavour": {}}, "prongs": "embedding"}
-    config = RunConfig(segmenter=design, training={"losses": {"charge_weighted": {}}})
+    training: dict = {"losses": {"charge_weighted": {}}}
+    config = RunConfig.model_validate({"segmenter": design, "training": training})
     pyg_hep.train_model(config, events[:18], "own_output/run", steps=60, resume=True)
     found = pyg_hep.predict(events[18:], "own_output/predictions.h5", "own_output/run")
     scores = pyg_hep.evaluate(events[18:], found)

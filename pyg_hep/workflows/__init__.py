@@ -1,1 +1,1 @@
-"""Whole jobs, from files to files. Each is exported from `pyg_hep`, and has a command."""
+"""Whole jobs, from files to files. Each is a name in `pyg_hep`, and has a command."""

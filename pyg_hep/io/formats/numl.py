@@ -88,7 +88,7 @@ class NumlFile(Reader):
         self.set_events(sizes)
         if truth:
             self._energy = "energy" if "energy" in file.names(_DEPOSITS) else "energy_fraction"
-            for table, rows, *columns in (  # type: ignore[assignment]
+            for table, rows, *columns in (
                 (_DEPOSITS, "deposits", "hit_id", "g4_id", self._energy),
                 (_PARTICLES, "particles", "g4_id", "parent_id", "type"),
             ):
