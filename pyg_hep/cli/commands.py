@@ -96,7 +96,7 @@ def generate(options: Namespace) -> None:
 def simulate(options: Namespace) -> None:
     """Make training data with Geant4."""
     neutrinos = "energy", "cosmic_rays", "pile_up"
-    showers = "particle", "momentum", "theta", "cells", "pitch", "threshold"
+    showers = "particle", "momentum", "theta", "cells", "pitch", "threshold", "binning"
     settings = _given(options, "seed", "jobs", "overwrite", *neutrinos, *showers) | {
         "progress": not options.quiet
     }

@@ -157,7 +157,7 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     span: dict[str, Any] = {"type": float, "nargs": 2, "metavar": ("LOW", "HIGH")}
     sides: dict[str, Any] = {"nargs": 3, "metavar": ("X", "Y", "Z")}
     add = parser.add_argument
-    add("detector", choices=("nova", "argon", "calorimeter"))
+    add("detector", choices=("nova", "argon", "calorimeter", "tungsten"))
     add("--events", type=_positive(int), required=True, metavar="N", help="how many")
     add("--out", required=True, metavar="FILE", help="the HDF5 file to write")
     add(
@@ -169,13 +169,17 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     mean: dict[str, Any] = {"type": float, "metavar": "MEAN"}
     add("--cosmic-rays", **mean, help="muons per event (default: 0 for nova, 0.6 for argon)")
     add("--pile-up", **mean, help="nova: further interactions an event (default: 0)")
+    add = parser.add_argument_group("calorimeter and tungsten").add_argument
+    add("--particle", help="pi+, pi-, e-, e+, gamma, mu-, proton, ... (default: pi+, and e-)")
+    add("--momentum", **span, help="in GeV (default: 1 125, and 1 100)")
+    threshold = "of a cell (default: 0.0003, and the CaloChallenge's)"
+    add("--threshold", type=float, metavar="GEV", help=threshold)
+    add = parser.add_argument_group("tungsten").add_argument
+    add("--binning", metavar="XML", help="the voxels (default: the CaloChallenge's dataset 2)")
     add = parser.add_argument_group("calorimeter").add_argument
-    add("--particle", help="pi+, pi-, e-, e+, gamma, mu-, proton, neutron, ... (default: pi+)")
-    add("--momentum", **span, help="in GeV (default: 1 125)")
     add("--theta", **span, help="in degrees (default: 15.57 18.43)")
     add("--cells", type=int, **sides, help="along each axis (default: 55 55 55)")
     add("--pitch", type=float, **sides, help="a cell's size in mm (default: 100 100 23.4)")
-    add("--threshold", type=float, metavar="GEV", help="of a cell (default: 0.0003)")
 
 
 def _job(text: str) -> tuple[int, int]:

@@ -6,44 +6,27 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from pyg_hep.geometry import EPIC, Grid, Side
 from pyg_hep.io.formats.epic_cells import EpicCellsWriter
-from pyg_hep.settings import Settings
+from pyg_hep.sim.particle_gun import Momenta, ParticleGun, rising
 
 if TYPE_CHECKING:
     from pyg_hep.sim.transport import Transport
 
-__all__ = ["PARTICLES", "CalorimeterSetup"]
+__all__ = ["CalorimeterSetup"]
 
-PARTICLES = {
-    "pi+": 211,
-    "pi-": -211,
-    "e-": 11,
-    "e+": -11,
-    "gamma": 22,
-    "mu-": 13,
-    "mu+": -13,
-    "proton": 2212,
-    "neutron": 2112,
-    "kaon+": 321,
-    "kaon-": -321,
-    "kaon0L": 130,
-}
 _FRONT = 3800.0
 _SCINTILLATOR = 3.0
 _AIR_GAP = 0.4
-_Momentum = Annotated[float, Field(gt=0, le=10_000)]
 _Theta = Annotated[float, Field(ge=0, lt=90)]
 
 
-class CalorimeterSetup(Settings):
+class CalorimeterSetup(ParticleGun):
     """The particle gun and the calorimeter, whose face is 3.8 m away. The defaults are ePIC's.
 
     Attributes:
-        particle: One of `PARTICLES`.
-        momentum: The range in GeV, drawn evenly in its logarithm.
         theta: The range in degrees, drawn evenly. Phi covers the whole ring.
         cells: Cells along x, y and z.
         pitch: Their size in mm. A layer is 3 mm of scintillator, 0.4 of air, and the rest iron.
@@ -53,18 +36,14 @@ class CalorimeterSetup(Settings):
     CHUNK: ClassVar[int] = 25
 
     particle: str = "pi+"
-    momentum: tuple[_Momentum, _Momentum] = (1.0, 125.0)
-    theta: tuple[_Theta, _Theta] = (15.57, 18.43)
+    momentum: Momenta = (1.0, 125.0)
+    theta: Annotated[tuple[_Theta, _Theta], AfterValidator(rising)] = (15.57, 18.43)
     cells: tuple[Side, Side, Side] = EPIC.shape
     pitch: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = EPIC.pitch
     threshold: PositiveFloat = EPIC.threshold
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.particle not in PARTICLES:
-            raise ValueError(f"the particle {self.particle} is none of {', '.join(PARTICLES)}")
-        if self.momentum[0] > self.momentum[1] or self.theta[0] > self.theta[1]:
-            raise ValueError("expected the lower end of each range first")
         if self.pitch[2] <= _SCINTILLATOR + _AIR_GAP:
             raise ValueError(f"a layer needs more than {_SCINTILLATOR + _AIR_GAP} mm")
         half_side = min(np.multiply(self.grid.shape, self.pitch)[:2]) / 2
@@ -93,12 +72,11 @@ class CalorimeterSetup(Settings):
         self, transport: "Transport", random: np.random.Generator, count: int
     ) -> tuple[Any, ...]:
         """The arguments of `EpicCellsWriter.append` for `count` showers."""
-        low, high = np.log(self.momentum)
-        momentum = np.exp(random.uniform(low, high, count))
+        momentum = self.draw_momenta(random, count)
         angles = random.uniform(*self.theta, count), random.uniform(-180, 180, count)
         theta, phi = np.radians(angles)
         vectors = 1000 * momentum[:, None] * _unit_vectors(theta, phi)
-        deposits = transport([(PARTICLES[self.particle], np.zeros(3), p) for p in vectors], random)
+        deposits = transport([(self.code, np.zeros(3), p) for p in vectors], random)
         shower = np.repeat(np.arange(count), [len(rows) for rows in deposits])
         index, energy = np.concatenate(deposits).T
         nx, ny, nz = self.cells

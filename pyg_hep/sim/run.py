@@ -15,11 +15,12 @@ from pyg_hep.sim.argon import ArgonSetup
 from pyg_hep.sim.calorimeter import CalorimeterSetup
 from pyg_hep.sim.data_sets import geant4_environment
 from pyg_hep.sim.nova import NovaSetup
+from pyg_hep.sim.tungsten import TungstenSetup
 from pyg_hep.workers import worker_pool
 
 __all__ = ["Setup", "run_simulation"]
 
-Setup = ArgonSetup | CalorimeterSetup | NovaSetup
+Setup = ArgonSetup | CalorimeterSetup | NovaSetup | TungstenSetup
 
 
 def run_simulation(

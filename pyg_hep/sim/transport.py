@@ -16,8 +16,8 @@ __all__ = ["Gun", "Primary", "Transport", "seed_geant4"]
 Primary = tuple[int, NDArray, NDArray]
 """A PDG code, a position and a momentum."""
 
-Builder = Callable[[], tuple[Any, Any]]
-"""Builds the volumes. Returns the world, and the logical volume that is read out."""
+Builder = Callable[[], tuple[Any, list[Any]]]
+"""Builds the volumes. Returns the world, and the logical volumes that are read out."""
 
 
 class Gun(g4.G4VUserPrimaryGeneratorAction):
@@ -63,7 +63,8 @@ class _Detector(g4.G4VUserDetectorConstruction):
         detector = g4.G4MultiFunctionalDetector("cells")
         detector.RegisterPrimitive(g4.G4PSEnergyDeposit3D("energy", *self.shape, *self.depths))
         g4.G4SDManager.GetSDMpointer().AddNewDetector(detector)
-        self.SetSensitiveDetector(self.readout, detector)
+        for volume in self.readout:
+            self.SetSensitiveDetector(volume, detector)
 
 
 class _Collector(g4.G4UserEventAction):

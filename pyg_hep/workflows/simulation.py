@@ -11,7 +11,7 @@ from pyg_hep.io.origin import Origin, chosen_seed, digest
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.replacing import require_own_output
 from pyg_hep.progress import progress_bar
-from pyg_hep.sim import ArgonSetup, CalorimeterSetup, NovaSetup, run_simulation
+from pyg_hep.sim import ArgonSetup, CalorimeterSetup, NovaSetup, TungstenSetup, run_simulation
 from pyg_hep.sim.run import Setup
 
 __all__ = ["simulate"]
@@ -20,6 +20,7 @@ _SETUPS: dict[str, type[Setup]] = {
     "nova": NovaSetup,
     "argon": ArgonSetup,
     "calorimeter": CalorimeterSetup,
+    "tungsten": TungstenSetup,
 }
 
 
@@ -37,7 +38,8 @@ def simulate(
     """Simulate events with Geant4, which needs the `sim` extra and Geant4's data sets.
 
     Args:
-        detector: `nova` writes the NOvA sparse layout, `argon` NuML, and `calorimeter` ePIC cells.
+        detector: `nova` writes the NOvA sparse layout, `argon` NuML, `calorimeter` ePIC cells, and
+            `tungsten` the CaloChallenge's.
         events: How many.
         out: The HDF5 file to write.
         seed: The same seed gives the same events, with any number of jobs. The default is a fresh
@@ -45,7 +47,7 @@ def simulate(
         jobs: Worker processes. The default is one per core.
         overwrite: Replace `out` even if it is not an earlier output of this call.
         progress: Show a progress bar.
-        **settings: Those of `NovaSetup`, `ArgonSetup` or `CalorimeterSetup` in `pyg_hep.sim`.
+        **settings: Those of the detector's class in `pyg_hep.sim`, such as `NovaSetup`.
 
     Returns:
         `out`.
@@ -56,7 +58,8 @@ def simulate(
     if events < 1 or jobs < 1:
         raise InputError("expected at least 1 event and 1 job")
     setup = _SETUPS[detector].read(settings, detector)
-    require_own_output(out, "simulate", "HDF5", overwrite)
+    inputs = [binning] if isinstance(binning := settings.get("binning"), str | Path) else []
+    require_own_output(out, "simulate", "HDF5", overwrite, inputs)
     seed = chosen_seed(seed)
     origin = Origin(command="simulate", request=digest(setup), seed=seed)
     with (

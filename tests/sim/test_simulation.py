@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 
 import pyg_hep
+from benchmarks import layouts
 from pyg_hep import InputError, errors
+from pyg_hep.cli import main
 from pyg_hep.geometry import EPIC
 from pyg_hep.sim import CalorimeterSetup, interactions
-from tests.helpers import read
+from tests.helpers import SHARED, needs_shared, read
+from tests.io.toys import RAGGED
 
 needs_geant4 = pytest.mark.skipif(
     find_spec("geant4_pybind") is None or "GEANT4_DATA_DIR" not in os.environ,
@@ -128,3 +131,42 @@ def test_argon_events_resemble_the_bundled_ones_and_have_their_truth(tmp_path):
     for name in "x", "rms":
         assert np.median(truth.hits[name]) == pytest.approx(np.median(bundled.hits[name]), rel=0.15)
     assert pyg_hep.evaluate(events, pyg_hep.predict(path, tmp_path / "p.h5"))["ovr_auc"] > 0.97
+
+
+@needs_geant4
+@needs_shared
+@pytest.mark.slow
+def test_tungsten_showers_are_like_those_of_another_program(tmp_path):
+    path = pyg_hep.simulate("tungsten", 80, tmp_path / "a.h5", momentum=(2, 4), seed=0)
+    xml, other = SHARED / "data/tungsten_binning.xml", SHARED / "data/tungsten_validation.h5"
+    assert pyg_hep.open_dataset(path).geometry == pyg_hep.open_dataset(other, binning=xml).geometry
+
+    def observables(file):
+        energy = file["incident_energies"][:, 0]
+        chosen = (energy >= 2000) & (energy <= 4000)
+        share = (file["showers"][chosen] / energy[chosen, None]).reshape(-1, 45, 16, 9)
+        sectors = share.sum(axis=(1, 3))
+        depth, radius = (
+            share.sum(axis=(2, 3)) @ np.arange(45),
+            share.sum(axis=(1, 2)) @ np.arange(9),
+        )
+        lit = (share > 0).sum(axis=(1, 2, 3)) / energy[chosen] ** 0.7
+        return np.column_stack([sectors.sum(1), depth, radius, lit, sectors[:, 0], sectors[:, 9]])
+
+    ours, theirs = observables(read(path)), observables(read(other))
+    error = theirs.std(axis=0) * np.sqrt(1 / len(ours) + 1 / len(theirs))
+    assert (np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) < 4 * error).all()
+
+
+@needs_geant4
+@pytest.mark.slow
+def test_muons_cross_each_layer_of_a_ragged_binning(tmp_path):
+    xml, out = layouts.binning_xml(tmp_path / "b.xml", RAGGED), tmp_path / "a.h5"
+    line = f"simulate tungsten --particle mu- --momentum 20 20 --events 30 --seed 0 --binning {xml}"
+    assert main([*line.split(), "--out", str(out)]) == 0
+    showers = read(out)["showers"]
+    assert showers.shape == (30, 3 + 50 + 8)
+    # Each layer has 18 sheets, in each of which a muon leaves about 0.1 MeV.
+    for layer, rings in zip(np.split(showers, [3, 53], axis=1), (3, 5, 2), strict=True):
+        innermost = layer.reshape(30, -1, rings)[:, :, 0].sum(axis=1)
+        assert np.median(innermost) == pytest.approx(18 * 0.11 / 0.033, rel=0.25)
