@@ -50,7 +50,7 @@ class Flavour(Head):
         return self.output(outputs.hits.event_mean(outputs.features))
 
     def loss(self, output: Tensor, truth: Tensor) -> Tensor:
-        return cross_entropy(output, truth, ignore_index=-1)
+        return cross_entropy(output, truth)
 
 
 @pyg_hep.register_loss

@@ -1,6 +1,7 @@
 """Tables of named parts, such as backbones, which a user can add to.
 
-A config or a model file holds only a part's name. Nothing is ever imported because a file names it.
+A config or a model file holds only a part's name. It can select an installed entry point, but no
+other code.
 """
 
 from collections.abc import Mapping

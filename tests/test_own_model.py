@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.nn import SAGEConv
 
 import pyg_hep
 from pyg_hep import InputError, losses
@@ -199,3 +200,47 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(InputError, match="learns each hit's rms, but the data has none"):
         pyg_hep.train_model(config(["width"]), NOVA, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pyg_hep.register_backbone
+class Unusual(Backbone):
+    """Has a lazy layer, a layer that is used twice, and a random buffer."""
+
+    name = "unusual"
+
+    def __init__(self, config, views, scales):
+        super().__init__(config, views, scales)
+        self.out_channels = 8
+        self.conv = SAGEConv(-1, 8)
+        self.twice = torch.nn.Sequential(*[torch.nn.Linear(8, 8)] * 2)
+        self.register_buffer("gain", torch.randn(8))
+
+    def forward(self, inputs, hits):
+        x = self.scales.standardized(inputs, hits.pos)
+        return self.twice(self.conv(x, hits.nearest_in_view(4))) * self.gain
+
+
+def test_an_unusual_model_object_trains_resumes_and_keeps_its_buffers(events, tmp_path):
+    given = Segmenter(SegmenterConfig(unusual={}, heads={"width": {}}, prongs="embedding"))
+    given.backbone.gain += 5
+    trained = pyg_hep.train_model(given, events, tmp_path / "run", steps=2)
+    again = pyg_hep.train_model(given, events, tmp_path / "run", steps=2, resume=True)
+    assert_close(again.state_dict(), trained.state_dict())
+    assert again.backbone.gain.equal(given.backbone.gain)
+    with pytest.raises(InputError, match="was a model in memory; give --init"):
+        pyg_hep.train_model(tmp_path / "run/config.yaml", events, tmp_path / "other")
+
+
+def test_a_trained_object_needs_no_event_truth(tmp_path):
+    events = pyg_hep.open_dataset(NOVA)[:4]
+    assert pyg_hep.train_model(pyg_hep.load_model(), events, tmp_path, steps=1).event_head is None
+
+
+def test_a_head_skips_the_rows_whose_truth_is_unknown(tmp_path):
+    def forget(event):
+        event["u"].rms = event["u"].rms * torch.nan
+        return event
+
+    events = pyg_hep.open_dataset(ARGON, forget)[:4]
+    pyg_hep.train_model(config(["width"], steps=2), events, tmp_path)
+    assert 0 < last_metrics(tmp_path)["head_width_rms_error"] < 10

@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pyg_hep import __version__
@@ -12,7 +13,9 @@ from pyg_hep.cli.reading import add_reading_arguments
 __all__ = ["build_parser"]
 
 _FILES = "one or more files, or a quoted glob pattern"
-_CONFIGS = "hpst, hpst-paper, gat (segmenters), showers, fpcd, fpcd-paper, caloscore (generators)"
+_CONFIGS = ", ".join(
+    sorted(path.stem for path in Path(__file__).parents[1].glob("train/configs/*.yaml"))
+)
 _LAYOUTS = "nova-sparse, epic-cells, epic-images, calochallenge, csv or parquet"
 _MODEL = "a bundled name, a training folder or a .safetensors file"
 
@@ -103,7 +106,11 @@ def build_parser() -> argparse.ArgumentParser:
 def _run_arguments(parser: argparse.ArgumentParser, folder: str, each: str) -> Any:
     """What `train` and `sweep` share. Returns the group of budgets."""
     add = parser.add_argument
-    add("config", metavar="CONFIG", help=f"a YAML file, or one of {_CONFIGS}")
+    add(
+        "config",
+        metavar="CONFIG",
+        help=f"a YAML file, or one of {_CONFIGS}; hpst and showers are our best",
+    )
     add("--data", nargs="+", required=True, metavar="FILE", help=_FILES)
     add("--out", required=True, metavar="DIR", help=f"the folder for {folder}")
     add("--seed", type=int, metavar="N", help="decides the split, weights and order (default: 0)")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 from torch_geometric.data import Batch, Dataset, HeteroData
 
 from pyg_hep.data.collate import to_batch, to_columns, to_event
@@ -65,9 +66,9 @@ class EventDataset(EventFiles, Dataset):
         if "vertex" not in event:
             return self.transform(event)
         vertex = event.vertex.clone()
-        before = [event[view].pos.clone() for view in self.views]
+        before = [_places(event[view].pos) for view in self.views]
         event = self.transform(event)
-        pairs = zip((event[view].pos for view in self.views), before, strict=True)
+        pairs = zip((_places(event[view].pos) for view in self.views), before, strict=True)
         if event.vertex.equal(vertex) and not all(torch.isin(*pair).all() for pair in pairs):
             event.vertex = torch.full_like(vertex, torch.nan)
         return event
@@ -89,6 +90,11 @@ class EventDataset(EventFiles, Dataset):
         columns = self.columns(events)
         found = [to_event(columns.take(np.array([i])), self.views) for i in range(len(events))]
         return [self._transformed(event) for event in found]
+
+
+def _places(pos: Tensor) -> Tensor:
+    """One number for each position, made of the bits of both its coordinates."""
+    return (pos[:, :2].float() + 0.0).contiguous().view(-1).view(torch.int64)
 
 
 def open_dataset(

@@ -6,7 +6,10 @@ from typing import Any, Self
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from pyg_hep.errors import InputError
+from pyg_hep.schema import MAX_EVENT_HITS
 
 __all__ = ["HDF5Writer"]
 
@@ -77,6 +80,15 @@ class HDF5Writer:
         dataset = self._file.require_dataset(name, (length, *rows.shape[1:]), rows.dtype)
         dataset[start : start + len(rows)] = rows
         self._raise_failure()
+
+    @staticmethod
+    def require_readable(sizes: ArrayLike) -> None:
+        """Refuse events with more hits than a reader would take."""
+        if (most := np.max(sizes, initial=0)) > MAX_EVENT_HITS:
+            raise InputError(
+                f"an event has {most:,} hits, but a file's limit is {MAX_EVENT_HITS:,}; "
+                f"choose a lower energy, larger cells or a higher threshold"
+            )
 
     def set_attributes(self, **attributes: Any) -> None:
         """Text gets a fixed length, since HDF5 can hang on a damaged heap of other strings."""

@@ -1,7 +1,7 @@
 """A command replaces only its own kind of output, and writes it only under a name that fits."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.origin import Origin
 from pyg_hep.io.outputs import PathLike, real_path, require_writable
 
-__all__ = ["IMAGE_MARK", "csv_header", "require_own_output"]
+__all__ = ["IMAGE_MARK", "is_own_output", "require_own_output"]
 
 IMAGE_MARK = "a figure by pyg_hep"
 """Our figures have this in their metadata."""
@@ -32,15 +32,6 @@ _SUFFIXES = {
 _PEEK_BYTES = 1 << 20
 
 
-def csv_header(names: Sequence[str]) -> bytes:
-    """Every name but the first is in quotes. That marks the file as ours, and reads as usual.
-
-    Other programs quote all names or none, so a table that the user has saved again loses the mark.
-    """
-    others = (name.replace('"', '""') for name in names[1:])
-    return ",".join([names[0], *(f'"{name}"' for name in others)]).encode() + b"\n"
-
-
 def require_own_output(
     path: PathLike, command: str, kind: str, overwrite: bool, inputs: Iterable[PathLike] = ()
 ) -> None:
@@ -55,15 +46,20 @@ def require_own_output(
             f"{path}: this output is {kind}, not {suffix}; end its name in {_SUFFIXES[kind][0]}"
         )
     target = real_path(path)
-    if overwrite or not target.is_file() or not target.stat().st_size:
+    is_free = not target.is_file() or not target.stat().st_size
+    if overwrite or is_free or is_own_output(target, command, kind):
         return
-    with suppress(InputError, ValueError):
-        if _IS_OWN[kind](InputFile(target), command):
-            return
     way_out = "overwrite=True" if kind == "safetensors" else "--overwrite"
     raise InputError(
         f"{path}: exists, and is not an output of {command}; choose another name, or give {way_out}"
     )
+
+
+def is_own_output(path: Path, command: str, kind: str) -> bool:
+    """Whether there is a file, and it bears the mark of `command`'s outputs of that kind."""
+    with suppress(InputError, ValueError, OSError):
+        return _IS_OWN[kind](InputFile(path), command)
+    return False
 
 
 def _head(file: InputFile) -> bytes:
@@ -78,6 +74,18 @@ def _is_own_hdf5(file: InputFile, command: str) -> bool:
     return h5py.is_hdf5(file.absolute) and Origin.of(HDF5File(file.path)).command == command
 
 
+def _is_own_parquet(file: InputFile, _command: str) -> bool:
+    from pyarrow import parquet
+
+    stored = parquet.read_metadata(file.absolute)
+    if b"pyg_hep" not in (stored.metadata or {}):
+        return False
+    if not stored.num_rows:
+        return True
+    first, second = (stored.row_group(0).column(n).compression for n in range(2))
+    return (first, second) == ("UNCOMPRESSED", "SNAPPY")
+
+
 def _is_own_json(file: InputFile, _command: str) -> bool:
     scores = json.loads(file.read_bytes())
     return isinstance(scores, dict) and "format_version" in scores
@@ -86,10 +94,10 @@ def _is_own_json(file: InputFile, _command: str) -> bool:
 _IS_OWN: dict[str, Callable[[InputFile, str], bool]] = {
     "HDF5": _is_own_hdf5,
     "JSON": _is_own_json,
-    # These have no place for an origin, so our own marks in them have to do.
+    # These have no place for an origin, so marks have to do. See `TableWriter` for tables'.
     "CSV": lambda file, _: _head(file).startswith(b'event,"'),
     "an image": lambda file, _: IMAGE_MARK.encode() in _head(file) + _tail(file),
-    "Parquet": lambda file, _: (end := _tail(file)).endswith(b"PAR1") and b"pyg_hep" in end,
+    "Parquet": _is_own_parquet,
     "ONNX": lambda file, _: (
         file.read_bytes(0, 1) == b"\x08" and b"\n\x0eformat_version" in _tail(file)
     ),

@@ -115,7 +115,7 @@ class _Display:
 
     def draw_values(self, figure: Figure, value: NDArray) -> None:
         grid = figure.subplots(1, len(self.names), squeeze=False)
-        norm = Normalize(value.min(initial=0), value.max(initial=1))
+        norm = Normalize(value.min(initial=0), value.max(initial=0) or 1)
         for number, ax in enumerate(grid[0]):
             cells = self._draw(ax, number, "Hits", array=value[self.view == number], norm=norm)
         figure.colorbar(cells, ax=grid[0], label="Hit value")
@@ -163,16 +163,23 @@ def _interaction(hits: dict[str, NDArray], view: NDArray) -> NDArray:
 def _summaries(event: "HeteroData") -> list[str]:
     """One line on the true and the predicted interaction, if the event has either."""
     parts = []
-    if "event_class" in event and (number := int(event.event_class)) != NONE:
-        parts.append(
-            f"True (\N{WHITE CIRCLE}): {EVENT_CLASSES[number]}, {float(event.energy):.2f} GeV"
-        )
+    if "event_class" in event:
+        number = int(event.event_class)
+        name = None if number == NONE else EVENT_CLASSES[number]
+        parts += _summary("True (\N{WHITE CIRCLE})", name, float(event.energy))
     if "event_class_probability" in event:
         probability, best = event.event_class_probability[0].max(dim=0)
-        name = EVENT_CLASSES[int(best)]
-        energy = float(event.predicted_energy)
-        parts.append(f"Predicted (+): {name} ({float(probability):.0%}), {energy:.2f} GeV")
+        name = None if probability.isnan() else f"{EVENT_CLASSES[best]} ({float(probability):.0%})"
+        parts += _summary("Predicted (+)", name, float(event.predicted_energy))
     return ["      ".join(parts)] if parts else []
+
+
+def _summary(heading: str, name: str | None, energy: float) -> list[str]:
+    """What is known of the class and the energy, if anything is."""
+    known = [] if name is None else [name]
+    if np.isfinite(energy):
+        known.append(f"{energy:.2f} GeV")
+    return [f"{heading}: {', '.join(known)}"] if known else []
 
 
 def _class_rows(hits: dict[str, NDArray]) -> dict[str, NDArray]:

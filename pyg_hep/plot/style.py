@@ -15,7 +15,7 @@ __all__ = ["class_color", "figure_format", "literal", "prong_color", "save_figur
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Background is grey.
 _CLASS_COLORS = ("#a6a6a6", "#0072b2", "#d55e00", "#009e73", "#e6b400", "#cc79a7", "#56b4e9")
-# None of these is a class's colour, so that the two halves of a display are not confused.
+# None is one of the colours above, so that the two halves of a display are not confused.
 _PRONG_COLORS = (
     *("#5e3c99", "#e7298a", "#17becf", "#8c510a", "#8db600", "#b2182b", "#202020", "#b39ddb"),
     *("#fb9a99", "#01473e", "#dfc27d", "#9ecae1", "#7f0055", "#6b6b00", "#ff5050", "#1f2f8f"),

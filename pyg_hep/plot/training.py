@@ -22,6 +22,8 @@ def plot_curves(events: NDArray, loss: NDArray, rows: Sequence[Mapping[str, Any]
     left.plot(events, loss, color="black")
     left.set(xlabel="Events seen", ylabel="Training loss")
     names = [name for name in (rows[0] if rows else ()) if name not in _NO_SCORES]
+    # A distance would dwarf the shares and losses on this axis.
+    names = [name for name in names if not name.startswith("vertex_median")]
     for number, name in enumerate(names, start=1):
         seen, scores = np.array([[row["events"], row[name]] for row in rows], float).T
         right.plot(

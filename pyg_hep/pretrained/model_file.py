@@ -93,15 +93,14 @@ def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None
 def require_rebuildable(model: Model) -> None:
     """Refuse a model that its config does not describe, since its file could not be loaded."""
 
-    def shapes(network: Model) -> set[tuple[str, torch.Size]]:
-        return {(name, tensor.shape) for name, tensor in network.state_dict().items()}
-
     rebuilt = _built(_description_of(model))
     way_out = "add your part with register_backbone, register_head or register_design"
     if type(model) is not type(rebuilt):
         raise InputError(f"{type(model).__name__} is a subclass, which no file can name; {way_out}")
-    if others := shapes(model) ^ shapes(rebuilt):
-        raise InputError(f"the model's {min(others)[0]} is not as its config builds it; {way_out}")
+    try:
+        rebuilt.load_state_dict(model.state_dict())
+    except RuntimeError:
+        raise InputError(f"the model's weights do not fit its config; {way_out}") from None
 
 
 def save_with_training(
@@ -112,7 +111,8 @@ def save_with_training(
     metadata = {name: json.dumps(value) for name, value in fields.items()}
     metadata |= {} if state is None else {_TRAINING: state}
     named = model.state_dict() | {f"{_TRAINING}/{name}": rows for name, rows in extra.items()}
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in named.items()}
+    # Copies, since safetensors refuses weights that two layers share.
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in named.items()}
     with atomic_file(path) as scratch:
         scratch.write_bytes(save(tensors, metadata))
 

@@ -91,7 +91,7 @@ class TrainingConfig(Settings):
 
 
 class Range(Settings):
-    """Values from `low` to `high`, which are whole if both ends are."""
+    """Values from `low` to `high`, which are whole if the setting must be."""
 
     low: int | float
     high: int | float

@@ -1,22 +1,23 @@
-"""Starts a run from another model's weights."""
+"""The config of a run that starts from another model."""
 
 from collections.abc import Sequence
-
-import torch
 
 from pyg_hep.data import EventDataset
 from pyg_hep.errors import InputError
 from pyg_hep.models import Model, Segmenter, SegmenterConfig
 from pyg_hep.train.config import RunConfig, load_config
 
-__all__ = ["config_to_train", "copy_weights", "freeze", "with_design_of"]
+__all__ = ["config_to_train", "freeze", "with_design_of"]
 
 
 def config_to_train(model: Model) -> RunConfig:
     """The model's design, with the training that suits it, at full learning rates."""
     kind = "segmenter" if isinstance(model, Segmenter) else "generator"
     usual = load_config(model.config.design_class.default_training)
-    return usual.model_copy(update={kind: model.config}).with_training(fine_tune_rate=1.0)
+    design = model.config
+    if isinstance(design, SegmenterConfig) and design.event_head:
+        design = design.model_copy(update={"event_head": None})  # kept if the data has its truth
+    return usual.model_copy(update={kind: design}).with_training(fine_tune_rate=1.0)
 
 
 def with_design_of(run: RunConfig, source: Model, dataset: EventDataset) -> RunConfig:
@@ -33,38 +34,14 @@ def with_design_of(run: RunConfig, source: Model, dataset: EventDataset) -> RunC
         features = run.segmenter.features
         if features is None and source.normalization.are_measured:
             features = tuple(n for n in source.features if dataset.has_feature(n))
-            features = None if features == dataset.features else features
+            usual = tuple(n for n in dataset.features if n not in source.config.head_truth)
+            features = None if features == usual else features
         changed = of_data | {
             "features": features,
             "heads": source.config.heads | run.segmenter.heads,
         }
         design = SegmenterConfig.read(dict(source.config) | changed, "segmenter")
     return run.model_copy(update={kind: design})
-
-
-@torch.no_grad()
-def copy_weights(source: Model, model: Model) -> None:
-    """Copy every parameter that fits. Classes are matched by name, and as many views by order.
-
-    The rest, which belongs to new classes, views or cells, stays as it was drawn.
-    """
-    old = dict(source.named_parameters())
-    new = dict(model.named_parameters())
-    if isinstance(source, Segmenter) and isinstance(model, Segmenter):
-        if len(source.views) == len(model.views):  # names hold the views', which may differ
-            names = (name for name, _ in model.backbone.named_parameters("backbone"))
-            old |= dict(zip(names, source.backbone.parameters(), strict=True))
-        for name, fresh in model.head.output.named_parameters("head.output"):
-            rows = fresh.clone()
-            known = old[name]
-            rows[len(model.classes) :] = known[len(source.classes) :]
-            for number, own in enumerate(model.classes):
-                if own in source.classes:
-                    rows[number] = known[source.classes.index(own)]
-            old[name] = rows  # type: ignore[assignment]
-    for name, parameter in new.items():
-        if name in old and old[name].shape == parameter.shape:
-            parameter.copy_(old[name])
 
 
 def freeze(model: Model, parts: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch_geometric.data import Batch
 
 from pyg_hep.data import EventDataset, Step
@@ -15,9 +16,10 @@ from pyg_hep.geometry import Calorimeter
 from pyg_hep.io.formats.epic_images import EpicImagesFile
 from pyg_hep.models import GeneratorConfig, ShowerGenerator
 from pyg_hep.models.generation.cells import Particles, showers_on_grid
+from pyg_hep.train.copy_weights import copy_matching
 from pyg_hep.train.task import Task
 
-__all__ = ["GenerationTask", "measure_scales", "new_generator"]
+__all__ = ["GenerationTask", "new_generator"]
 
 _SHOWERS_FOR_SCALES = 10_000
 _CELLS_FOR_SCALES = 2_000_000
@@ -46,16 +48,25 @@ class GenerationTask(Task):
         return {f"{name}_loss": total / showers for name, total in sums.items()}
 
 
-def new_generator(design: GeneratorConfig, data: EventDataset, seed: int) -> ShowerGenerator:
-    """An untrained generator with the data's scales."""
+def new_generator(
+    design: GeneratorConfig, data: EventDataset, seed: int, source: ShowerGenerator | None = None
+) -> ShowerGenerator:
+    """A generator with the data's scales, and with the weights of `source` if there is one."""
     grid = data.require_grid("training a generator")
     with naming(data.name):
         model = ShowerGenerator(design, grid)
-    measure_scales(model, data, seed)
+    if source is not None and source.grid == grid:
+        # Measuring replaces the buffers that are scales, and leaves any others.
+        copy_matching(source.state_dict(), model.state_dict())
+    _measure_scales(model, data, seed)
+    if any(map(is_lazy, model.parameters())):  # such layers take their width from an input
+        model(data.batch([int(data.sizes.argmax())]))
+    if source is not None:
+        copy_matching(dict(source.named_parameters()), dict(model.named_parameters()))
     return model
 
 
-def measure_scales(model: ShowerGenerator, data: EventDataset, seed: int) -> None:
+def _measure_scales(model: ShowerGenerator, data: EventDataset, seed: int) -> None:
     """Fit a generator's scales and range to the data. A bad cell is reported now, not later."""
     if data.format == EpicImagesFile.format:
         raise InputError(f"{data.name}: holds voxel images, but training needs cells")

@@ -13,12 +13,12 @@ from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.devices import choose_device
 from pyg_hep.errors import InputError
 from pyg_hep.io.outputs import PathLike
-from pyg_hep.models import Model, Segmenter
+from pyg_hep.models import Model
 from pyg_hep.pretrained import load_model
 from pyg_hep.pretrained.model_file import require_rebuildable
 from pyg_hep.train.checkpoint import Checkpoint
 from pyg_hep.train.config import RunConfig, TrainingConfig, load_config
-from pyg_hep.train.fine_tune import config_to_train, copy_weights, freeze, with_design_of
+from pyg_hep.train.fine_tune import config_to_train, freeze, with_design_of
 from pyg_hep.train.folder import RunFolder
 from pyg_hep.train.generation import new_generator
 from pyg_hep.train.loop import RunSetup
@@ -28,6 +28,7 @@ from pyg_hep.train.processes import fit_in_processes, launched_cluster
 __all__ = ["open_training_data", "train_model"]
 
 _BUDGETS = {"minutes", "epochs", "steps"}
+_IN_MEMORY = "a model in memory"
 
 
 def train_model(
@@ -52,8 +53,8 @@ def train_model(
     SIGTERM, SIGUSR1 and Ctrl-C write a checkpoint. `SystemExit` or `KeyboardInterrupt` follows.
 
     Args:
-        config: A YAML file, a `RunConfig`, or one of the names `hpst`, `hpst-paper`, `gat`,
-            `showers`, `fpcd`, `fpcd-paper` and `caloscore`. The other arguments override it.
+        config: A YAML file, a `RunConfig`, or the name of a bundled one, such as `hpst` or
+            `showers`. The other arguments override it.
             Or a model, of which a copy is trained from its present weights, on the data's scales.
             Parameters that need no gradient stay as they are.
         data: Files, as for `open_dataset`, or an open data set. A segmenter needs truth.
@@ -82,48 +83,36 @@ def train_model(
             raise InputError("expected a model to train, or init, but not both")
         init = config
         config = config_to_train(config)
-    run = config if isinstance(config, RunConfig) else load_config(config)
     stored = folder.stored_overrides() if resume else None
     if stored is None:
         folder.require_unused()
-    given: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "steps": steps, "seed": seed}
-    given |= {"processes": processes, "nodes": nodes, "class_weights": class_weights}
-    given |= _settings_for_init(init)
-    given = {name: value for name, value in given.items() if value is not None}
-    # A run that goes on keeps the arguments that it began with, unless they are given again.
-    replaced = _BUDGETS if _BUDGETS & given.keys() else ()
-    given = {name: value for name, value in (stored or {}).items() if name not in replaced} | given
-    run = run.overridden(**given, device=device)
-    settings = run.training
-    choose_device(settings.device)
-    cluster = launched_cluster(settings)
+    arguments: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "steps": steps, "seed": seed}
+    arguments |= {"processes": processes, "nodes": nodes, "class_weights": class_weights}
+    overrides = _overrides(arguments | _settings_for_init(init), stored or {})
+    run = config if isinstance(config, RunConfig) else load_config(config)
+    run = run.overridden(**overrides, device=device)
+    choose_device(run.training.device)
+    cluster = launched_cluster(run.training)
     dataset = open_training_data(data, run)
 
     saved = next((path for path in (folder.model, folder.checkpoint) if path.exists()), None)
-    source = None
-    if settings.init:
-        source = (
-            init if isinstance(init, Model) and not saved else load_model(saved or settings.init)
-        )
+    source = _model_to_start_from(run.training.init, saved or init)
     if source is not None:
         run = with_design_of(run, source, dataset)
-    if run.segmenter is not None:
-        learned = [name for name in run.segmenter.head_truth if dataset.has_feature(name)]
-        dataset = dataset.with_features(
-            [*(run.segmenter.features or ()), *learned], "the segmenter"
-        )
+    dataset = _with_needed_features(dataset, run)
     if stored is not None:
         folder.require_same_run(run, dataset)
         if saved == folder.model:
             folder.checkpoint.unlink(missing_ok=True)  # a kill may have left it
             return load_model(saved)
         run = folder.migrated(run)
-    training, validation = _split(dataset, settings)
+
+    training, validation = _split(dataset, run.training)
     state = Checkpoint.load(saved) if saved else Checkpoint(_new_model(run, dataset, source))
-    freeze(state.model, settings.frozen)
+    freeze(state.model, run.training.frozen)
     run = run.model_copy(update={"data": dataset.options})
-    overrides = run.training.model_dump(mode="json", include=set(given))
-    setup = RunSetup(run, overrides, dataset, training, validation, state, folder, start, progress)
+    recorded = run.training.model_dump(mode="json", include=set(overrides))
+    setup = RunSetup(run, recorded, dataset, training, validation, state, folder, start, progress)
     if stop := fit_in_processes(setup, cluster):
         raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
     return state.model.cpu().eval()
@@ -141,22 +130,40 @@ def _settings_for_init(init: PathLike | Model | None) -> dict[str, Any]:
         return {"init": init and str(init)}
     require_rebuildable(init)
     frozen = [name for name, weights in init.named_parameters() if not weights.requires_grad]
-    return {"init": f"a {type(init).__name__} in memory", "frozen": frozen or None}
+    return {"init": _IN_MEMORY, "frozen": frozen or None}
 
 
-def _new_model(run: RunConfig, dataset: EventDataset, source: Model | None) -> Model:
+def _overrides(arguments: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run that goes on keeps the arguments that it began with, unless they are given again."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    replaced = _BUDGETS if _BUDGETS & given.keys() else ()
+    return {name: value for name, value in stored.items() if name not in replaced} | given
+
+
+def _model_to_start_from(setting: str | None, found: PathLike | Model | None) -> Model | None:
+    """`setting` is `training.init`. A model `found` in the folder or the call comes first."""
+    if not setting:
+        return None
+    if found is None and setting == _IN_MEMORY:
+        raise InputError("training.init: was a model in memory; give --init, or delete that line")
+    return found if isinstance(found, Model) else load_model(found or setting)
+
+
+def _with_needed_features(dataset: EventDataset, run: RunConfig) -> EventDataset:
+    """Those that a segmenter reads, and those that its extra heads learn."""
+    if run.segmenter is None:
+        return dataset
+    learned = [name for name in run.segmenter.head_truth if dataset.has_feature(name)]
+    return dataset.with_features([*(run.segmenter.features or ()), *learned], "the segmenter")
+
+
+def _new_model(run: RunConfig, dataset: EventDataset, source: Any) -> Model:
+    """`source` is None, or a model of the config's kind."""
     torch.manual_seed(run.training.seed)
-    model: Model
     if run.segmenter is not None:
-        model = new_segmenter(
-            run.segmenter, dataset, source if isinstance(source, Segmenter) else None
-        )
-    else:
-        assert run.generator is not None
-        model = new_generator(run.generator, dataset, run.training.seed)
-    if source is not None:
-        copy_weights(source, model)
-    return model
+        return new_segmenter(run.segmenter, dataset, source)
+    assert run.generator is not None
+    return new_generator(run.generator, dataset, run.training.seed, source)
 
 
 def _split(dataset: EventDataset, settings: TrainingConfig) -> tuple[NDArray, NDArray]:

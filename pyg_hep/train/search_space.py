@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pyg_hep.errors import InputError
@@ -36,6 +37,10 @@ def checked_space(config: RunConfig, plan: SweepConfig) -> Space:
             )
         for value in (options.low, options.high) if isinstance(options, Range) else options:
             with_values(config, {key: value})
+        if isinstance(options, Range) and options.low < options.high:
+            with suppress(InputError):  # a setting that takes only whole numbers keeps its range
+                with_values(config, {key: min(options.low + 0.5, options.high)})
+                space[key] = options.model_copy(update={"low": float(options.low)})
     return space
 
 
@@ -55,9 +60,8 @@ def with_values(config: RunConfig, values: Mapping[str, Any]) -> RunConfig:
 def suggest(trial: Any, key: str, options: Range | list[Any]) -> Any:
     """A trial's value. Optuna stores only plain choices, so it chooses among their texts."""
     if not isinstance(options, Range):
-        return options[
-            [*map(str, options)].index(trial.suggest_categorical(key, [*map(str, options)]))
-        ]
+        texts = [str(option) for option in options]
+        return options[texts.index(trial.suggest_categorical(key, texts))]
     whole = isinstance(options.low, int) and isinstance(options.high, int)
     draw = trial.suggest_int if whole else trial.suggest_float
     return draw(key, options.low, options.high, log=options.log)

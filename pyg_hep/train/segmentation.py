@@ -78,11 +78,13 @@ class SegmentationTask(Task):
         mean = total / max(len(sample.label), 1)
 
         for head in model.extra_heads.values():
+            if head.per == "event" and crowded:
+                continue
             truth = head.truth_in(batch, model.views)
-            if head.per == "hit" and len(sample.source):
-                mean = mean + head.loss(head(outputs), truth[sample.source])
-            elif head.per == "event" and not crowded:
-                mean = mean + head.loss(head(outputs), truth)
+            truth = truth[sample.source] if head.per == "hit" else truth
+            known_rows = _known_rows(truth)
+            if len(known_rows):
+                mean = mean + head.loss(head(outputs)[known_rows], truth[known_rows])
         return mean
 
     def _side_tasks(self, outputs: HitOutputs, prong: Tensor) -> Tensor | float:
@@ -145,6 +147,12 @@ class SegmentationTask(Task):
         for score in head_scores.values():
             scores |= score.headline()
         return scores
+
+
+def _known_rows(truth: Tensor) -> Tensor:
+    """Unknown truth is NaN, or -1 among whole numbers."""
+    unknown = truth.isnan() if truth.is_floating_point() else truth == NONE
+    return (~unknown.unsqueeze(-1).flatten(1).any(dim=1)).nonzero().squeeze(1)
 
 
 def _class_weights(model: Segmenter, config: TrainingConfig) -> Tensor | None:

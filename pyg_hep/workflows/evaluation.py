@@ -10,7 +10,7 @@ from pyg_hep.errors import InputError
 from pyg_hep.geometry import PixelMap
 from pyg_hep.io.opening import Source, expand_paths, open_files
 from pyg_hep.io.outputs import PathLike, atomic_files, real_path
-from pyg_hep.io.replacing import require_own_output
+from pyg_hep.io.replacing import is_own_output, require_own_output
 from pyg_hep.workflows.score_segmentation import SegmentationScorer
 from pyg_hep.workflows.score_showers import ShowerScorer
 
@@ -63,7 +63,9 @@ def evaluate(
             for name, figure in zip(names, figures.values(), strict=True):
                 plot.save_figure(figure, scratch / name)
         for name in set(kind.FIGURES) - figures.keys():
-            (real_path(out) / f"{name}.png").unlink(missing_ok=True)  # it shows an earlier result
+            earlier = real_path(out) / f"{name}.png"
+            if is_own_output(earlier, "evaluate", "an image"):
+                earlier.unlink()  # it shows another result
     return metrics
 
 

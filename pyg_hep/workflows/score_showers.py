@@ -51,7 +51,7 @@ class ShowerScorer:
         return scores
 
     def figures(self, _summary: Mapping[str, Any]) -> dict[str, Any]:
-        """By name."""
+        """The figures, by name."""
         from pyg_hep import plot  # matplotlib is slow to import
 
         truth = self._truth

@@ -189,3 +189,16 @@ def test_a_table_may_hold_part_of_the_event_truth(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             pyg_hep.info(csv(tmp_path, header + rows))
+
+
+def test_a_rare_view_of_another_detector_is_a_slip():
+    table = dict.fromkeys(("event", "cell", "value"), np.ones(401, int)) | {"plane": range(401)}
+    with pytest.raises(InputError, match="view 'y' in only 1 of 401"):
+        pyg_hep.info(table | {"view": ["xz", "yz"] * 200 + ["y"]})
+
+
+def test_event_truth_is_found_and_named_like_other_columns():
+    table = dict.fromkeys(("event", "plane", "cell", "value"), np.ones(1, int)) | {"view": ["a-b"]}
+    table |= {"True Event Class": [2], "Enu": [1.5], "true vertex a-b plane": [4.0]}
+    found = pyg_hep.open_dataset(table, columns={"true_event_energy": "Enu"})[0]
+    assert (found.event_class, found.energy, found.vertex[0, 0, 0]) == (2, 1.5, 4)

@@ -2,6 +2,8 @@
 
 import os
 import resource
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from torch.nn.utils import prune
 from torch.testing import assert_close
 from torch_geometric.nn import TransformerConv
 
+import pyg_hep
 from pyg_hep import diffusion, nn, ops
 from tests.helpers import CONVS, ROOT, layer_and_inputs, needs_onnx, python, tensors_in
 
@@ -226,17 +229,25 @@ for width in map(int, sys.argv[1:]):
 
 @pytest.mark.slow
 def test_the_kernel_cache_never_serves_another_width(tmp_path):
+    cache = tmp_path / "cache"
+    skipped = shutil.ignore_patterns("__pycache__", "weights", "samples")
+    package = shutil.copytree(Path(pyg_hep.__file__).parent, tmp_path / "pyg_hep", ignore=skipped)
+
     def run(*widths, most_bytes=resource.RLIM_INFINITY):
         def limit():
             resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
 
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-        result = python("-c", SUMS, *widths, env=environment, preexec_fn=limit)
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(tmp_path)}
+        result = python("-c", SUMS, *widths, env=environment, preexec_fn=limit, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
-        return sorted(path for path in tmp_path.rglob("*") if path.is_file())
+        return {path for path in cache.rglob("*") if path.is_file()}
 
-    (narrow,) = run(3)
-    assert run(8, most_bytes=4000) == [narrow]
-    assert len(run(8)) == 2
-    narrow.write_bytes(narrow.read_bytes()[:-9])
-    assert len(run(3, 8)) == len(run(8, 3)) == 2
+    before_upgrade = run(3)
+    for source in package.glob("ops/kernels/*.py"):
+        source.write_text(source.read_text() + "\n")
+    after_failed_write = run(8, most_bytes=4000)
+    files = run(8)
+    assert after_failed_write <= before_upgrade
+    (wide,) = files - before_upgrade
+    wide.write_bytes(wide.read_bytes()[:-9])
+    assert run(3, 8) == run(8, 3)

@@ -286,3 +286,16 @@ def test_a_model_of_an_earlier_release_refuses_other_units_too(change, option, t
         pyg_hep.predict(
             table | {n: table[n] * f for n, f in change.items()}, tmp_path / "q.h5", model
         )
+
+
+def test_a_transform_that_swaps_the_axes_leaves_the_vertex_behind_too():
+    def swap(event):
+        for store in event.node_stores:
+            store.pos = store.pos.flip(1)
+        return event
+
+    def thin(event):
+        return event.subgraph({"u": event["u"].hit_id[::2], "v": event["v"].hit_id[:0]})
+
+    assert pyg_hep.open_dataset(ARGON, swap)[0].vertex.isnan().all()
+    assert pyg_hep.open_dataset(ARGON, thin)[0].vertex.isfinite().all()

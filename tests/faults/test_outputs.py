@@ -232,3 +232,15 @@ def test_evaluate_never_deletes_a_figure_that_it_did_not_draw(events, tmp_path):
     (tmp_path / "energy.png").write_text("mine")
     with pytest.raises(InputError, match=r"energy\.png: exists, and is not an output"):
         pyg_hep.evaluate(events, found, tmp_path)
+    pyg_hep.evaluate(events, found, tmp_path, overwrite=True)
+    assert (tmp_path / "energy.png").read_text() == "mine"
+
+
+@needs_tables
+def test_a_parquet_file_that_the_user_has_changed_is_theirs(events, tmp_path):
+    from pyarrow import parquet
+
+    pyg_hep.convert(events, path := tmp_path / "hits.parquet", "parquet")
+    parquet.write_table(parquet.read_table(path).slice(3), path)
+    with pytest.raises(InputError, match="is not an output of convert"):
+        pyg_hep.convert(events, path, "parquet")

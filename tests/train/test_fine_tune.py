@@ -5,6 +5,7 @@ import pyg_hep
 from benchmarks import layouts
 from pyg_hep import InputError
 from pyg_hep.train import load_config
+from pyg_hep.train.new_segmenter import new_segmenter
 from tests.helpers import small_segmenter
 from tests.io.toys import random_hits
 from tests.train.runs import config_and_data, history
@@ -50,3 +51,21 @@ def test_a_generator_starts_ahead(tmp_path, name, init):
     assert all(float(tuned[key]) < float(fresh[key]) for key in ("cells_loss", "totals_loss"))
     with pytest.raises(InputError, match="nova-hpst: is a segmenter, but the config is not"):
         pyg_hep.train_model(config, data, tmp_path / "other", init="nova-hpst")
+
+
+def test_other_classes_and_features_keep_what_the_model_knew():
+    source, path = pyg_hep.load_model("argon-hpst"), pyg_hep.sample_path("argon")
+    reordered = pyg_hep.open_dataset(path, classes=source.classes[::-1], features=[])[:3]
+    design = source.config.model_copy(update={"features": ()})
+    model = new_segmenter(design, reordered, source).eval()
+    model.normalization = model.backbone.scales = source.normalization.model_copy(
+        update={"features": {}}
+    )
+    event = pyg_hep.open_dataset(path)[0]
+    for hits in event.node_stores:
+        hits.rms[:] = source.normalization.features["rms"][0]  # at its mean, it has no effect
+    expected, found = source.reconstruct(event), model.reconstruct(event)
+    assert_close(
+        found.hits.class_probability.flip(1), expected.hits.class_probability, atol=1e-3, rtol=0
+    )
+    assert_close(found.events, expected.events, atol=1e-2, rtol=0)

@@ -6,6 +6,7 @@ import pytest
 import pyg_hep
 from pyg_hep import InputError
 from pyg_hep.train import SweepConfig, load_config, search, search_space
+from pyg_hep.train.search_space import checked_space, suggest
 from tests.train.runs import config_and_data, history
 
 pytestmark = pytest.mark.skipif(not find_spec("optuna"), reason="needs the sweep extra")
@@ -76,3 +77,13 @@ def test_a_mistyped_key_is_named_before_any_trial(tmp_path, key):
 @pytest.mark.parametrize("name", "hpst hpst-paper gat showers fpcd fpcd-paper caloscore".split())  # noqa: SIM905
 def test_the_default_space_suits_each_bundled_config(name):
     assert len(search_space.checked_space(load_config(name), SweepConfig())) >= 2
+
+
+def test_a_range_is_of_whole_numbers_only_if_its_setting_is():
+    import optuna
+
+    ends = {"low": 0, "high": 1, "log": False}
+    plan = SweepConfig(space={"training.pile_up": ends, "training.max_shift": ends})
+    space, trial = checked_space(load_config("gat"), plan), optuna.create_study().ask()
+    assert 0 < suggest(trial, "a", space["training.pile_up"]) < 1
+    assert suggest(trial, "b", space["training.max_shift"]) in (0, 1)

@@ -25,6 +25,7 @@ class NumlWriter(HDF5Writer):
 
     def append(self, events: Sequence[Tables]) -> None:
         """Add events, which all have the same tables and columns."""
+        self.require_readable([len(event["hit_table"]["hit_id"]) for event in events])
         number = self._events + np.arange(len(events))
         for table, columns in events[0].items():
             for name in columns:

@@ -150,6 +150,7 @@ class ShowerWriter(HDF5Writer, ABC):
 
     def write(self, columns: HitColumns) -> None:
         """Add showers whose cells are all on the grid."""
+        self.require_readable(columns.sizes)
         for name, rows in self._datasets(columns).items():
             self.extend(name, np.asarray(rows, np.float32))
         self.extend_identifiers({n: columns.events[n] for n in IDENTIFIERS if n in columns.events})

@@ -59,6 +59,13 @@ class Backbone(nn.Module, ABC):
     def forward(self, inputs: Tensor, hits: Points) -> Tensor:
         """Features (N, out_channels), from each hit's raw value and further features (N, 1 + F)."""
 
+    def input_weights(self) -> list[Tensor]:
+        """The matrices whose last columns read the hits' further features, one column each.
+
+        Fine-tuning on other features keeps what it can of these, and draws any other one anew.
+        """
+        return []
+
     def reconstruct(self, hits: Points, run: Callable[[Points], Reconstruction]) -> Reconstruction:
         """Call the whole segmenter, `run`. A subclass may first regroup the hits into events."""
         return run(hits)

@@ -9,9 +9,9 @@ from torch import Tensor
 from pyg_hep import ops
 from pyg_hep.models.segmentation.points import Points
 
-__all__ = ["PAIR_CHANNELS", "SHAPE_CHANNELS", "Clusters"]
+__all__ = ["CLUSTER_CHANNELS", "PAIR_CHANNELS", "Clusters"]
 
-SHAPE_CHANNELS = 8
+CLUSTER_CHANNELS = 8
 PAIR_CHANNELS = 16
 
 
@@ -66,7 +66,7 @@ class Clusters(NamedTuple):
         return centre + self.axis * self.lowest[:, 2:], centre + self.axis * self.highest[:, 2:]
 
     def shapes(self) -> Tensor:
-        """(K, SHAPE_CHANNELS), all of order one."""
+        """(K, CLUSTER_CHANNELS), all of order one."""
         cos, sin = self.axis.unbind(1)
         extents = (self.highest - self.lowest).log1p() - 1
         features = [

@@ -1,5 +1,6 @@
 """What a segmenter says about the interaction as a whole: its vertex, class and energy."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,9 @@ from pyg_hep.schema import EVENT_CLASSES, NONE
 __all__ = ["EventHead", "EventOutput"]
 
 _WIDTH = 96
+# A hit's confidence in its vote, the offset to it, the logarithm of its spread, and `bearing`.
+_VOTE_CHANNELS = [1, 2, 1, 4]
+_LEAST_SPREAD = 0.4  # in pixels
 # Votes within about this many pixels of each other count as one place.
 _VOTE_REACH = 2.0
 _VERTEX_WEIGHT = 0.04
@@ -47,7 +51,7 @@ class EventHead(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(width)
         self.hidden = Linear(width, width)
-        self.vote_output = Linear(width, 8)
+        self.vote_output = Linear(width, sum(_VOTE_CHANNELS))
         self.summary = Linear(2 * width + 2 * num_classes, _WIDTH)
         self.output = Linear(_WIDTH, len(EVENT_CLASSES) + 1)
 
@@ -57,9 +61,10 @@ class EventHead(nn.Module):
         """`signal` (N,) is the probability that a hit is the interaction's."""
         hidden = functional.silu(self.hidden(self.norm(features)))
         votes = at_least_float32(self.vote_output(hidden))
-        log_share = _log_softmax(2 * votes[:, 0], hits)
-        step = votes[:, 1:3] * (1 + votes[:, 1:3].abs())
-        spread = 0.4 + votes[:, 3].clamp(max=6).exp()
+        confidence, offset, log_spread, bearing = votes.split(_VOTE_CHANNELS, dim=1)
+        log_share = _log_softmax(2 * confidence.squeeze(1), hits)
+        step = offset * (1 + offset.abs())  # so that outputs of order one can reach far
+        spread = _LEAST_SPREAD + log_spread.squeeze(1).clamp(max=6).exp()
 
         def total(rows: Tensor) -> Tensor:
             return ops.segment_sum(rows, hits.event, hits.num_events) / len(hits.views)
@@ -71,9 +76,12 @@ class EventHead(nn.Module):
         by_class = total(torch.cat([probability, probability * value.unsqueeze(1)], dim=1).detach())
         summary = torch.cat([2 * mean, at_vertex, by_class.log1p() - 2], dim=1)
         out = at_least_float32(self.output(functional.silu(self.summary(summary))))
-        return EventOutput(
-            log_share, hits.pos + step, spread, votes[:, 4:], out[:, :-1], out[:, -1]
-        )
+        return EventOutput(log_share, hits.pos + step, spread, bearing, out[:, :-1], out[:, -1])
+
+    @staticmethod
+    def class_columns(classes: Sequence[str]) -> list[tuple[str, str]]:
+        """What the last columns of `summary` read: the hits of each class, and then their value."""
+        return [(total, name) for total in ("hits", "value") for name in classes]
 
     def loss(
         self,
@@ -141,6 +149,7 @@ def _agreed_vertex(output: EventOutput, hits: Points) -> Tensor:
     def best_vote(merit: Tensor) -> Tensor:
         return mean_vote((merit == hits.reduced(ops.segment_max, merit, hits.group)).to(merit))
 
+    # Each view supports a proposal as far as its own votes lie near it, by Student's distribution.
     proposed = best_vote(merit)[:, 0].view(views, events).T
     gaps = output.vote[:, :1] - proposed.index_select(0, hits.event)
     gaps = gaps.masked_fill(gaps.isnan(), 1e6)  # an empty view proposes nothing
@@ -149,6 +158,7 @@ def _agreed_vertex(output: EventOutput, hits: Points) -> Tensor:
     chosen = support.view(views, events, views).sum(dim=0).argmax(dim=1)
     merit = merits.gather(1, ops.look_up(chosen, hits.event).unsqueeze(1)).squeeze(1)
 
+    # In each view, the vertex is the mean of the votes near the best one for the chosen proposal.
     apart = (output.vote - best_vote(merit).index_select(0, hits.group)).square().sum(dim=1)
     near = merit - apart / (2 * _VOTE_REACH**2)
     return mean_vote((near - hits.reduced(ops.segment_max, near, hits.group)).exp())

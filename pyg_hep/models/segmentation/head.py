@@ -44,7 +44,7 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, output: Tensor, truth: Tensor) -> Tensor:
-        """The mean loss of the rows. It is added to the segmenter's mean loss per hit."""
+        """The mean loss of the rows whose truth is known. It is added to the loss per hit."""
 
     def result(self, output: Tensor) -> Tensor:
         """What `predict` writes, such as probabilities for an output of logits."""

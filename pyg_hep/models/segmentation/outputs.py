@@ -25,7 +25,7 @@ class HitOutputs(NamedTuple):
     """Estimates of the prong's size, extent and direction, for training. There may be none."""
 
     def rows(self, index: Tensor) -> "HitOutputs":
-        """Those of some hits."""
+        """The outputs of the hits that `index` names."""
         pos, group, *others = (
             column.index_select(0, index) for column in (self.hits.pos, self.hits.group, *self[1:])
         )

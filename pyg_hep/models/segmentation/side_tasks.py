@@ -49,6 +49,7 @@ def direction_loss(estimates: Tensor, prong: Tensor, value: Tensor, hits: Points
     keys, index = (prong * hits.num_events + hits.event).unique(return_inverse=True)
     used, own = (index * views + hits.view).unique(return_inverse=True)
     parts = Clusters.of(hits, value.squeeze(1), own, len(used))
+    # Twice the angle of each part's axis, which has no sign, and the logarithm of its length.
     cos, sin = parts.axis.unbind(1)
     orientation = 2 * parts.elongation * torch.stack([cos * cos - sin * sin, 2 * cos * sin])
     length = (parts.highest - parts.lowest)[:, 2]

@@ -15,6 +15,7 @@ from pyg_hep.io.formats.calo_challenge import read_binning
 from pyg_hep.io.formats.tables import event_truth
 from pyg_hep.io.formats.tables.roles import (
     CELL_ROLES,
+    EVENT_TRUTH_ROLE,
     HIT_ROLES,
     PARTICLE_ROLES,
     TRUTH_ROLES,
@@ -80,8 +81,7 @@ class HitTable(Reader):
         self._names = match_columns(
             names, self.options.columns or {}, self.file, self.options.features or ()
         )
-        truth = event_truth.truth_roles(names) if "view" in self._names else {}
-        self._names |= truth
+        truth = [role for role in self._names if EVENT_TRUTH_ROLE.fullmatch(role)]
         self._unused = [name for name in names if name not in self._names.values()]
         self._hit_roles = [r for r in (*HIT_ROLES, *TRUTH_ROLES, *CELL_ROLES) if r in self._names]
         whole = [role for role in (*IDENTIFIERS, "event") if role in self._names]
@@ -94,6 +94,7 @@ class HitTable(Reader):
         keys, ptr = find_runs(self._scan(chunks, whole, facts), "event", self.file)
         self._chunk_ptr = pointers(np.array(self._counts))
         self._events = dict(zip(whole, keys.T, strict=False))
+        # The scan held these numbers as their bits.
         for number, role in enumerate(facts, start=len(whole)):
             self._events[role] = keys[:, number].astype(np.int32).view(np.float32)
         if facts:
@@ -171,7 +172,7 @@ class HitTable(Reader):
         if role in PARTICLE_ROLES:
             return self._floats(role, column)
         if role == event_truth.EVENT_CLASS:
-            found = self._meanings(role, column, Labels.named(EVENT_CLASSES))
+            found = self._meanings(role, column, Labels.numbered(EVENT_CLASSES))
             if (found < NONE).any():
                 raise self.file.error(f"expected {_some(EVENT_CLASSES)} or a blank in {role}")
             return as_floats(found)

@@ -14,7 +14,6 @@ from pyg_hep.io.formats.tables.arrow_files import METADATA_KEY, TableDescription
 from pyg_hep.io.formats.tables.roles import PARTICLE_ROLES
 from pyg_hep.io.formats.tables.spreadsheet import quoted
 from pyg_hep.io.hits import HitColumns
-from pyg_hep.io.replacing import csv_header
 from pyg_hep.schema import EVENT_CLASSES, IDENTIFIERS, NONE
 
 __all__ = ["TableWriter"]
@@ -99,7 +98,20 @@ class TableWriter:
 
         if not self._parquet:
             file = self._open_files.enter_context(self._path.open("wb"))
-            file.write(csv_header(schema.names))
+            file.write(_csv_header(schema.names))
             return csv.CSVWriter(file, schema, write_options=csv.WriteOptions(include_header=False))
         schema = schema.with_metadata({METADATA_KEY: self._description.model_dump_json()})
-        return parquet.ParquetWriter(self._path, schema, write_page_checksum=True)
+        # Metadata survives in a table that the user changes and saves again. This mark does not.
+        compression = dict.fromkeys(schema.names, "snappy") | {"event": "none"}
+        return parquet.ParquetWriter(
+            self._path, schema, compression=compression, write_page_checksum=True
+        )
+
+
+def _csv_header(names: Sequence[str]) -> bytes:
+    """Every name but the first is in quotes. That marks the file as ours, and reads as usual.
+
+    Other programs quote all names or none, so a table that the user has saved again loses the mark.
+    """
+    others = (name.replace('"', '""') for name in names[1:])
+    return ",".join([names[0], *(f'"{name}"' for name in others)]).encode() + b"\n"

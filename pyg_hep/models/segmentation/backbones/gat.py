@@ -1,7 +1,7 @@
 """The baseline: PyG's own graph attention, on each view alone."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self, cast
 
 import torch
 from pydantic import PositiveInt, model_validator
@@ -62,3 +62,8 @@ class ViewGAT(Backbone):
             edges = ops.knn_graph(pos[view], self.config.neighbors, event[view])
             features.append(stack(x[view], edges))
         return torch.cat(features)
+
+    def input_weights(self) -> list[Tensor]:
+        """Those of each stack's first layer."""
+        first_layers = [stack.convs[0] for stack in cast(Iterable[GAT], self.stacks)]
+        return [side.weight for conv in first_layers for side in (conv.lin_l, conv.lin_r)]

@@ -162,6 +162,10 @@ class MultiScaleUNet(Backbone):
             x = level.add_to(skip, _run(level.decoder, x, graph), pooled)
         return _run(self.decoder, x, hit_graph)
 
+    def input_weights(self) -> list[Tensor]:
+        """Those of the first layer."""
+        return [next(self.embed.parameters())]
+
     def _embed(self, inputs: Tensor, hits: Points, edges: Tensor) -> Tensor:
         """Attention cannot count, so each hit is also shown its neighbours as a small image."""
         level = self.scales.compressed(inputs[:, :1])

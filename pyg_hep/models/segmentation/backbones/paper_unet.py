@@ -99,6 +99,10 @@ class PaperUNet(Backbone):
             x = narrow(self.unpool(x, assignment, skip))
         return x
 
+    def input_weights(self) -> list[Tensor]:
+        """Those of the first layer."""
+        return [next(self.embed.parameters())]
+
     def _graph(self, points: Points, spacing: float) -> _Graph:
         edges = points.edges(self.config.neighbors, self.config.mix_views)
         return _Graph(points, edges, points.pos / spacing)

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from pyg_hep import ops
 from pyg_hep.models.segmentation.backbone import Backbone
-from pyg_hep.models.segmentation.clusters import PAIR_CHANNELS, SHAPE_CHANNELS, Clusters
+from pyg_hep.models.segmentation.clusters import CLUSTER_CHANNELS, PAIR_CHANNELS, Clusters
 from pyg_hep.models.segmentation.outputs import HitOutputs
 from pyg_hep.models.segmentation.prong_finders.embedding import EmbeddedProngs
 from pyg_hep.nn.block import Linear
@@ -123,7 +123,7 @@ class _PairScorer(nn.Module):
     def __init__(self, width: int, embedding_channels: int) -> None:
         super().__init__()
         self.embedding_channels = embedding_channels
-        self.own = Linear(width + embedding_channels + SHAPE_CHANNELS, 2 * _SCORER_WIDTH)
+        self.own = Linear(width + embedding_channels + CLUSTER_CHANNELS, 2 * _SCORER_WIDTH)
         self.relation = Linear(PAIR_CHANNELS + embedding_channels, _SCORER_WIDTH, bias=False)
         self.hidden = Linear(_SCORER_WIDTH, _SCORER_WIDTH)
         self.output = Linear(_SCORER_WIDTH, 1)
@@ -142,7 +142,7 @@ class _PairScorer(nn.Module):
         return by_embedding + correction.squeeze(1)
 
     def _correction(self, hidden: Tensor) -> Tensor:
-        """To what the embedding alone says."""
+        """What geometry and features add to the logit that the embedding alone gives."""
         return self.output(functional.silu(self.hidden(functional.silu(hidden))))
 
 

@@ -1,0 +1,73 @@
+"""Gives a new model the weights of another, whose classes, features or views may differ."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from pyg_hep.models import Segmenter
+
+__all__ = ["copy_matching", "copy_segmenter"]
+
+
+@torch.no_grad()
+def copy_matching(old: Mapping[str, Tensor], new: Mapping[str, Tensor]) -> None:
+    """Copy each tensor that has the same name and shape. The others stay as they were drawn."""
+    for name, tensor in new.items():
+        if (
+            name in old
+            and not (is_lazy(old[name]) or is_lazy(tensor))
+            and old[name].shape == tensor.shape
+        ):
+            tensor.copy_(old[name])
+
+
+@torch.no_grad()
+def copy_segmenter(source: Segmenter, model: Segmenter) -> None:
+    """Classes and features are matched by name, and as many views by their order.
+
+    A new class starts with random outputs. As an input it has no effect yet, like a new feature.
+    """
+    old = source.state_dict(keep_vars=True)
+    if len(source.views) == len(model.views):  # the names of weights may hold those of views
+        names = model.backbone.state_dict(prefix="backbone.")
+        old |= zip(names, source.backbone.state_dict(keep_vars=True).values(), strict=True)
+    fresh_outputs = [weights.clone() for weights in model.head.output.parameters()]
+    copy_matching(old, model.state_dict())
+
+    pairs = zip(source.head.output.parameters(), model.head.output.parameters(), strict=True)
+    for (known, rows), fresh in zip(pairs, fresh_outputs, strict=True):
+        rows.copy_(fresh)
+        rows[len(model.classes) :] = known[len(source.classes) :]
+        _copy_by_name(known, source.classes, rows, model.classes)
+
+    # A backbone with a stack for each view has more of these if there are more views.
+    inputs = zip(source.backbone.input_weights(), model.backbone.input_weights(), strict=False)
+    for old_matrix, matrix in inputs:
+        _copy_last_columns(old_matrix, source.features, matrix, model.features)
+    if source.event_head is not None and model.event_head is not None:
+        _copy_last_columns(
+            source.event_head.summary.weight,
+            source.event_head.class_columns(source.classes),
+            model.event_head.summary.weight,
+            model.event_head.class_columns(model.classes),
+        )
+
+
+def _copy_last_columns(
+    old: Tensor, old_names: Sequence[Hashable], new: Tensor, new_names: Sequence[Hashable]
+) -> None:
+    """For matrices whose last columns have names, and whose others are the same."""
+    unnamed = new.size(1) - len(new_names)
+    new[:, :unnamed] = old[:, :unnamed]
+    new[:, unnamed:] = 0
+    _copy_by_name(old[:, unnamed:].T, old_names, new[:, unnamed:].T, new_names)
+
+
+def _copy_by_name(
+    old: Tensor, old_names: Sequence[Hashable], new: Tensor, new_names: Sequence[Hashable]
+) -> None:
+    for row, name in enumerate(new_names):
+        if name in old_names:
+            new[row] = old[old_names.index(name)]
