@@ -20,7 +20,7 @@ def trials(folder):
 def test_a_search_goes_on_after_a_kill_and_writes_its_best_config(tmp_path, monkeypatch):
     config, data = config_and_data("hpst-paper", tmp_path, epochs=7)
     out = tmp_path / "search"
-    monkeypatch.setitem(search_space._SPACES["unet"], "width", [4, 8])
+    monkeypatch.setitem(PaperUNet.search_space, "width", [4, 8])
     settings = {"share": 0.5, "epochs": 1}
     pyg_hep.sweep(config, data, out, trials=2, **settings)
     first = trials(out)
