@@ -148,9 +148,7 @@ def test_the_manual_s_design_exports(tmp_path, monkeypatch):
 
 def test_its_file_is_refused_until_the_design_is_registered(run, monkeypatch):
     monkeypatch.delitem(DESIGNS._parts, "needle")
-    with pytest.raises(
-        InputError, match=r"needle: there is no such setting or design.* register_design"
-    ):
+    with pytest.raises(InputError, match=r"needle: .*no such setting or design.* register_design"):
         pyg_hep.load_model(run)
 
 

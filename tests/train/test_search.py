@@ -5,6 +5,7 @@ import pytest
 
 import pyg_hep
 from pyg_hep import InputError
+from pyg_hep.models.segmentation.backbones import PaperUNet
 from pyg_hep.train import SweepConfig, load_config, search, search_space
 from pyg_hep.train.search_space import checked_space, suggest
 from tests.train.runs import config_and_data, history
