@@ -1,10 +1,12 @@
 """Results as aligned text."""
 
+import statistics
 from collections.abc import Mapping
 from typing import Any
 
 __all__ = ["format_fields", "format_scores", "format_shower_scores"]
 
+_HALVES = "Geant4, half against half"
 _LABELS = {"ovr_auc": "OVR AUC", "auc": "AUC", "adjusted_rand_index": "adjusted Rand index"}
 _LABELS |= {name: f"paper's {name}" for name in ("efficiency", "purity")}
 
@@ -29,7 +31,7 @@ def format_shower_scores(scores: Mapping[str, Any]) -> str:
     """What `evaluate` returned for showers: one row per generator, under Geant4 against itself."""
     rows = [["", "classified", "voxel AUC", "strong AUC", "EMD GeV", "EMD voxels", "EMD z mm"]]
     for name, row in [
-        ("Geant4, half against half", scores["geant4"]),
+        (_HALVES, scores["geant4"]),
         *scores["generators"].items(),
     ]:
         results = row["voxel_classifier"], row["strong_classifier"]
@@ -37,7 +39,20 @@ def format_shower_scores(scores: Mapping[str, Any]) -> str:
         distances = map(_text, row["voxel_emd"].values()) if "voxel_emd" in row else [""] * 3
         rows.append([name, _text(results[0]["showers"] if results[0] else 0), *aucs, *distances])
     note = "An AUC of 0.5 means that the classifier cannot tell them apart."
-    return f"{_table(rows)}\n\n{note}\n\n{_response_table(scores)}"
+    return "\n\n".join([_table(rows), note, _response_table(scores), *_challenge_table(scores)])
+
+
+def _challenge_table(scores: Mapping[str, Any]) -> list[str]:
+    """The CaloChallenge's scores, if there are any."""
+    rows = [["", "high-level AUC", "1000 FPD", "1000 KPD", "mean separation power"]]
+    for name, sample in [(_HALVES, scores["geant4"]), *scores["generators"].items()]:
+        if own := sample.get("calo_challenge"):
+            auc = own["high_level_classifier"]
+            distances = (own[key] for key in ("fpd", "kpd"))
+            texts = [f"{1000 * d['value']:.3f} +- {1000 * d['error']:.3f}" for d in distances]
+            power = statistics.mean(own["separation_power"].values())
+            rows.append([name, f"{auc['auc']:.3f} +- {auc['error']:.3f}", *texts, _text(power)])
+    return [_table(rows)] if len(rows) > 1 else []
 
 
 def _response_table(scores: Mapping[str, Any]) -> str:

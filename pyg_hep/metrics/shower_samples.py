@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import wasserstein_distance
 
-from pyg_hep.geometry import CELLS_PER_VOXEL, Calorimeter, Grid
+from pyg_hep.geometry import CELLS_PER_VOXEL, Calorimeter, Cylinder, Grid
+from pyg_hep.metrics.calo_challenge import Features, challenge_scores, high_level_features
 from pyg_hep.metrics.shower_features import shower_features
 from pyg_hep.metrics.two_sample import Auc, strong_auc, voxel_auc
 
 __all__ = ["Distributions", "ShowerSample"]
 
 MAX_CLASSIFIED = 10_000
+_MAX_CHALLENGE_SHOWERS = 100_000  # which is what its files hold
 _MOMENTUM_BINS = 5
 _MAX_VOXEL_NUMBERS = 1 << 25
 
@@ -92,6 +94,7 @@ class ShowerSample:
         self._momentum: list[NDArray] = []
         self._images: list[NDArray] = []
         self._features: list[NDArray] = []
+        self._high_level: list[Features] = []
 
     def update(
         self, momentum: NDArray, theta: NDArray, shower: NDArray, cell: NDArray, energy: NDArray
@@ -109,6 +112,8 @@ class ShowerSample:
             if (room := MAX_CLASSIFIED - seen) > 0:
                 features = shower_features(self.grid, momentum, theta, shower, cell, energy)
                 self._features.append(features[:room])
+        if isinstance(self.grid, Cylinder) and seen < _MAX_CHALLENGE_SHOWERS:
+            self._high_level.append(high_level_features(self.grid, momentum, shower, cell, energy))
         self.voxels.update(*voxels, count)
         room = min(MAX_CLASSIFIED - seen, _MAX_VOXEL_NUMBERS // coarse.size - seen, count)
         if room > 0:
@@ -130,6 +135,7 @@ class ShowerSample:
             **_classifiers(voxel, strong),
             **distances,
             "response": other.response(self.momentum_edges()),
+            **_challenge(self._high_level_rows(), other._high_level_rows()),
         }
 
     def momentum_edges(self) -> NDArray:
@@ -178,7 +184,22 @@ class ShowerSample:
             strong = strong_auc(features[::2], features[1::2])
         voxel = voxel_auc(images[::2], images[1::2])
         response = self.response(self.momentum_edges())
-        return {"showers": self.voxels.showers, **_classifiers(voxel, strong), "response": response}
+        halves = (self._high_level_rows(slice(first, 2 * most, 2)) for first in (0, 1))
+        scores = _classifiers(voxel, strong) | {"response": response} | _challenge(*halves)
+        return {"showers": self.voxels.showers, **scores}
+
+    def _high_level_rows(self, rows: slice = slice(None)) -> Features:
+        """There are none unless the grid is a cylinder."""
+        return {
+            name: np.concatenate([part[name] for part in self._high_level])[
+                :_MAX_CHALLENGE_SHOWERS
+            ][rows]
+            for name in next(iter(self._high_level), ())
+        }
+
+
+def _challenge(real: Features, other: Features) -> dict[str, Any]:
+    return {"calo_challenge": challenge_scores(real, other)} if real else {}
 
 
 def _classifiers(voxel: Auc | None, strong: Auc | None) -> dict[str, Any]:

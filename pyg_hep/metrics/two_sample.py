@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Auc", "strong_auc", "voxel_auc"]
+__all__ = ["MIN_SHOWERS", "Auc", "strong_auc", "voxel_auc"]
 
 _FOLDS = 3
-_MIN_SHOWERS = 50
+MIN_SHOWERS = 50
 
 
 class Auc(NamedTuple):
@@ -32,7 +32,7 @@ def voxel_auc(real: NDArray, other: NDArray) -> Auc | None:
 
 
 def strong_auc(real: NDArray, other: NDArray) -> Auc | None:
-    """Boosted trees on `shower_features`, which see single cells."""
+    """Boosted trees on features of each shower."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     trees = HistGradientBoostingClassifier(max_iter=300, early_stopping=True, random_state=0)
@@ -46,7 +46,7 @@ def _cross_validate(classifier: Any, real: NDArray, other: NDArray) -> Auc | Non
     from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
     showers = min(len(real), len(other))
-    if showers < _MIN_SHOWERS:
+    if showers < MIN_SHOWERS:
         return None
     rows = np.concatenate([real[:showers], other[:showers]])
     label = np.repeat([0, 1], showers)
