@@ -59,8 +59,7 @@ def _definition(
     assume(weight.size(0) == pairs.size(1))
     assume(pairs.size(1) > 0)
     nodes = torch.arange(view.size(0), device=view.device)
-    first = pairs[0].clone()
-    second = pairs[1].clone()
+    first, second, total, weight = _each_pair_once(pairs, score * weight, weight, view.size(0))
     within_view = look_up(view, first) == look_up(view, second)
     in_view = (view.unsqueeze(1) == torch.arange(num_views, device=view.device)).float()
 
@@ -76,7 +75,7 @@ def _definition(
         overlap = nodes_by_view.index_select(0, a) * nodes_by_view.index_select(0, b)
         share_a_view = overlap.sum(dim=1) > 0
         counts = (a != b) & (within_view | ~share_a_view)
-        link = _mean_by_key(score, weight * counts, a.minimum(b) * count + a.maximum(b))
+        link = _mean_by_key(total * counts, weight * counts, a.minimum(b) * count + a.maximum(b))
 
         partner = _best_partners(a, b, link, nodes)
         mutual = look_up(partner, partner) == nodes
@@ -85,6 +84,23 @@ def _definition(
 
     cluster, _ = repeat_while(any_joined, join_best, nodes, nodes + 1)
     return cluster
+
+
+def _each_pair_once(
+    pairs: Tensor, total: Tensor, weight: Tensor, nodes: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Both nodes of each distinct pair, and its sums. Every pass then has fewer rows to sort."""
+    key = pairs.amin(dim=0) * nodes + pairs.amax(dim=0)
+    key, row = key.unique(return_inverse=True)
+    count = key.size(0)
+    assume(count > 0)
+    first = key // nodes
+    return (
+        first,
+        key - first * nodes,
+        segment_sum(total, row, count),
+        segment_sum(weight, row, count),
+    )
 
 
 def _best_partners(a: Tensor, b: Tensor, link: Tensor, nodes: Tensor) -> Tensor:
@@ -99,13 +115,13 @@ def _best_partners(a: Tensor, b: Tensor, link: Tensor, nodes: Tensor) -> Tensor:
     return partner.where(partner < _NO_NODE, nodes)
 
 
-def _mean_by_key(values: Tensor, weight: Tensor, key: Tensor) -> Tensor:
-    """For each row, the weighted mean over the rows with its key, or 0 if they have no weight."""
+def _mean_by_key(weighted: Tensor, weight: Tensor, key: Tensor) -> Tensor:
+    """For each row, the sum of `weighted` over that of `weight` among the rows with its key."""
     key, order = key.sort()
     before = (torch.arange(key.size(0), device=key.device) - 1).clamp(min=0)
     rank = (key != look_up(key, before)).long().cumsum(0)
     index = torch.zeros_like(rank).scatter(0, order, rank)
-    total = segment_sum(values * weight, index, key.size(0))
+    total = segment_sum(weighted, index, key.size(0))
     total_weight = segment_sum(weight, index, key.size(0))
     return look_up(total / total_weight.clamp(min=1e-30), index)
 
