@@ -164,7 +164,7 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
             ]
         )
     header = f"Model; Parameters; Training; Peak MB; Seconds for {TIMED} events"
-    print_table(f"{header}; Events a second, batched; OVR AUC; Segmentation accuracy", rows)
+    print_table(f"{header}; Events per second, batched; OVR AUC; Segmentation accuracy", rows)
 
     for peer in TARGETS.keys() & runs.keys():
         ours, rows = [name for name in OURS if name in runs], []

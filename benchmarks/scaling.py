@@ -88,7 +88,7 @@ def processes(data: str, config: str, minutes: float, folder: Path) -> None:
         last = last_metrics(out)
         rates.append((last["events"] or 0) / 60 / (last["minutes"] or 1))
     row = [f"`{config}`", *(f"{rate:,.0f}" for rate in rates), f"{rates[1] / rates[0]:.2f}"]
-    header = "Config; Events a second, one process; Two processes; Ratio; Target"
+    header = "Config; Events per second, one process; Two processes; Ratio; Target"
     print_table(header, [[*row, verdict(rates[1] / rates[0], 1.6)]])
 
 

@@ -10,12 +10,12 @@ from pyg_hep.cli import main
 from tests.helpers import SHARED, needs_shared, read, yardstick
 
 ADVERTISED = {
-    "nova_validation": {"ovr_auc": 0.9737, "segmentation_accuracy": 0.8405},
-    "nova_busy_validation": {"ovr_auc": 0.9858, "segmentation_accuracy": 0.8623},
+    "nova_validation": {"ovr_auc": 0.9753, "segmentation_accuracy": 0.856},
+    "nova_busy_validation": {"ovr_auc": 0.9865, "segmentation_accuracy": 0.8851},
     "argon_validation": {
         "filter_accuracy": 0.9893,
         "semantic_accuracy": 0.9702,
-        "segmentation_accuracy": 0.9285,
+        "segmentation_accuracy": 0.9467,
         "vertex_within_1cm": 0.866,
         "flavour_accuracy": 0.941,
     },

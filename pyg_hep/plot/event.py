@@ -69,7 +69,7 @@ def plot_event(
     if rows := _prong_rows(joined):
         colors = {name: [_prong_color(p) for p in prongs] for name, prongs in rows.items()}
         display.draw_rows(panels[-1], colors)
-        _legend(panels[-1], {"no prong": _NO_PRONG}, "One colour a prong")
+        _legend(panels[-1], {"no prong": _NO_PRONG}, "One colour per prong")
     return figure
 
 
