@@ -78,6 +78,9 @@ def test_it_resumes_to_the_same_weights(run, events, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
         signal_at(patch, 2)
         pyg_hep.train_model(config(), events, tmp_path)
+    for other in config(["width"]), config(losses={}), config(class_weights={"muon": 2}):
+        with pytest.raises(InputError, match=r"its run has \S+(heads|losses|class_weights) ="):
+            pyg_hep.train_model(other, events, tmp_path, resume=True)
     model = pyg_hep.train_model(tmp_path / "config.yaml", events, tmp_path, resume=True)
     assert_close(model.state_dict(), pyg_hep.load_model(run).state_dict(), atol=0, rtol=0)
 

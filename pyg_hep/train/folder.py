@@ -36,6 +36,8 @@ _LOCK = ".lock"
 _FILES = _CONFIG, _RECORD, _METRICS, _CURVES, CHECKPOINT_FILE, MODEL_FILE
 _LIBRARIES = "torch", "torch_geometric", "lightning", "numpy", "numba", "h5py"
 _EVENTS_IN_CHECKSUM = 32
+# The keys of these sections are the user's, so one more of them is a difference too.
+_NAMED_BY_USER = "heads", "losses", "class_weights"
 # These change no weight, so they may differ when a run goes on.
 _FREE_SETTINGS: Any = {
     "training": {"checkpoint_seconds", "loggers", "device"},
@@ -238,7 +240,7 @@ def _checksum(dataset: EventDataset) -> int:
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
-        if isinstance(value, Mapping):
+        if value and isinstance(value, Mapping) and key not in _NAMED_BY_USER:
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
