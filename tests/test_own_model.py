@@ -226,6 +226,7 @@ class Unusual(Backbone):
 def test_an_unusual_model_object_trains_resumes_and_keeps_its_buffers(events, tmp_path):
     given = Segmenter(SegmenterConfig(unusual={}, heads={"width": {}}, prongs="embedding"))
     given.backbone.gain += 5
+    given.backbone.conv.lin_l.bias.data.fill_(torch.nan)  # PyG leaves it as the memory was
     trained = pyg_hep.train_model(given, events, tmp_path / "run", steps=2)
     again = pyg_hep.train_model(given, events, tmp_path / "run", steps=2, resume=True)
     assert_close(again.state_dict(), trained.state_dict())

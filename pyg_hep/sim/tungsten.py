@@ -86,7 +86,7 @@ class TungstenSetup(ParticleGun):
         shower = np.repeat(np.arange(count), [len(rows) for rows in deposits])
         index, energy = np.concatenate(deposits).T
         rings, sectors, layers = self.grid.shape
-        layer, ring, sector = np.unravel_index(index.astype(np.int64), (layers, rings, sectors))
+        layer, sector, ring = np.unravel_index(index.astype(np.int64), (layers, sectors, rings))
         cell = np.column_stack([ring, sector, layer])
         particles = {"momentum": momentum, "theta": np.zeros(count), "phi": np.zeros(count)}
         return particles, *self.grid.read_out(shower, cell, energy / 1000 / _SAMPLING_FRACTION)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import geant4_pybind as g4
+import numpy as np
 
 from pyg_hep.geometry import Cylinder, Grid
 from pyg_hep.geometry.cylinder import Layer
@@ -30,10 +31,10 @@ def nova_transport(planes: int, cells: int, depth: float, width: float) -> Trans
 
 
 def tungsten_transport(grid: Cylinder, sheets: int, tungsten: float, silicon: float) -> Transport:
-    """Sheets of tungsten and silicon, from z = 0 on. Cells are numbered (layer, ring, sector)."""
+    """Sheets of tungsten and silicon, from z = 0 on. Cells are numbered (layer, sector, ring)."""
     rings, sectors, layers = grid.shape
     build = partial(_build_tungsten, grid, sheets, tungsten, silicon)
-    return Transport(build, (layers, rings, sectors), (2, 1, 0))
+    return Transport(build, (layers, sectors, rings), (4, 1, 0))
 
 
 def box(name: str, material: Any, x: float, y: float, z: float) -> Any:
@@ -99,6 +100,7 @@ def _build_nova(planes: int, cells: int, depth: float, width: float) -> tuple[An
 def _build_tungsten(
     grid: Cylinder, sheets: int, tungsten: float, silicon: float
 ) -> tuple[Any, Any]:
+    """Equal parts are replicas. Placing them one by one lowers the response by about 1%."""
     pitch = tungsten + silicon
     depth = sheets * pitch
     side = max(_LEAST_SIDE, 2 * max(layer.r_edges[-1] for layer in grid.layers) + 10)
@@ -106,29 +108,52 @@ def _build_tungsten(
     stack = box("stack", "G4_W", side, side, depth)
     place(stack, world, z=depth / 2)
     built = {layer: _binned_sheet(layer, side, silicon) for layer in dict.fromkeys(grid.layers)}
-    for sheet in range(sheets):
-        layer = sheet * len(grid.layers) // sheets
-        # A cell's layer counts only those that have cells.
-        number = int((grid.depths < layer).sum())
-        z = sheet * pitch + tungsten + (silicon - depth) / 2
-        place(built[grid.layers[layer]][0], stack, z=z, number=number)
+
+    def slab(layer: Layer, count: int) -> Any:
+        volume = box("layer", "G4_W", side, side, count * pitch)
+        for number in range(count):
+            place(built[layer][0], volume, z=(number - count / 2) * pitch + tungsten + silicon / 2)
+        return volume
+
+    layers = len(grid.layers)
+    if len(built) == 1 and sheets % layers == 0:
+        volume = slab(grid.layers[0], sheets // layers)
+        g4.G4PVReplica("layer", volume, stack, g4.kZAxis, layers, depth / layers)
+    else:
+        for number, layer in enumerate(grid.layers):
+            first = sheets * number // layers
+            last = sheets * (number + 1) // layers
+            z = ((first + last) * pitch - depth) / 2
+            # A cell's layer counts only those that have cells.
+            place(slab(layer, last - first), stack, z=z, number=int((grid.depths < number).sum()))
     return place(world, None), [voxel for _, voxels in built.values() for voxel in voxels]
 
 
 def _binned_sheet(layer: Layer, side: float, thickness: float) -> tuple[Any, list[Any]]:
-    """A sheet of silicon that holds the layer's rings, and the sector that each ring repeats."""
+    """A sheet of silicon that holds the layer's sectors, and the voxels within a sector."""
     sheet = box("sheet", "G4_Si", side, side, thickness)
+    edges = layer.r_edges
+    rings = len(edges) - 1
+    if not rings:
+        return sheet, []
     angle = 2 * math.pi / layer.sectors
-    voxels = []
-    for number, edges in enumerate(pairwise(layer.r_edges)):
-        whole = g4.G4Tubs("ring", *edges, thickness / 2, 0, 2 * math.pi)
-        ring = g4.G4LogicalVolume(whole, sheet.GetMaterial(), "ring")
-        sector = g4.G4Tubs("voxel", *edges, thickness / 2, -angle / 2, angle)
-        voxel = g4.G4LogicalVolume(sector, sheet.GetMaterial(), "voxel")
-        place(ring, sheet, number=number)
-        if layer.sectors == 1:
-            place(voxel, ring)
-        else:
-            g4.G4PVReplica("sector", voxel, ring, g4.kPhi, layer.sectors, angle)
-        voxels.append(voxel)
+
+    def wedge(inner: float, outer: float, start: float = -angle / 2, width: float = angle) -> Any:
+        solid = g4.G4Tubs("wedge", inner, outer, thickness / 2, start, width)
+        return g4.G4LogicalVolume(solid, sheet.GetMaterial(), "wedge")
+
+    disc = wedge(edges[0], edges[-1], 0, 2 * math.pi)
+    sector = wedge(edges[0], edges[-1])
+    place(disc, sheet)
+    if layer.sectors == 1:
+        place(sector, disc)
+    else:
+        g4.G4PVReplica("sector", sector, disc, g4.kPhi, layer.sectors, angle)
+    if np.allclose(edges, np.linspace(0, edges[-1], rings + 1)):
+        voxel = wedge(0, edges[1])
+        g4.G4PVReplica("ring", voxel, sector, g4.kRho, rings, edges[1])
+        return sheet, [voxel]
+    voxels = [wedge(inner, outer) for inner, outer in pairwise(edges)]
+    for number, voxel in enumerate(voxels):
+        place(voxel, sector, number=number)
     return sheet, voxels

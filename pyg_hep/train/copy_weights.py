@@ -14,12 +14,10 @@ __all__ = ["copy_matching", "copy_segmenter"]
 @torch.no_grad()
 def copy_matching(old: Mapping[str, Tensor], new: Mapping[str, Tensor]) -> None:
     """Copy each tensor that has the same name and shape. The others stay as they were drawn."""
+    # A lazy layer that has seen no input has no values yet, not even in its bias.
+    unset = {_layer(name) for own in (old, new) for name in own if is_lazy(own[name])}
     for name, tensor in new.items():
-        if (
-            name in old
-            and not (is_lazy(old[name]) or is_lazy(tensor))
-            and old[name].shape == tensor.shape
-        ):
+        if name in old and _layer(name) not in unset and old[name].shape == tensor.shape:
             tensor.copy_(old[name])
 
 
@@ -53,6 +51,10 @@ def copy_segmenter(source: Segmenter, model: Segmenter) -> None:
             model.event_head.summary.weight,
             model.event_head.class_columns(model.classes),
         )
+
+
+def _layer(name: str) -> str:
+    return name.rpartition(".")[0]
 
 
 def _copy_last_columns(
