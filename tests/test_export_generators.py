@@ -1,10 +1,14 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 
 import pyg_hep
 from pyg_hep.export.generator import GivenSampling
-from pyg_hep.models.generation import Particles
+from pyg_hep.geometry import Cylinder, Layer
+from pyg_hep.models import GeneratorConfig, ShowerGenerator
+from pyg_hep.models.generation import Cells, Particles, ShowerDesign
 from pyg_hep.models.generation.design import DESIGNS
 from tests.helpers import GENERATORS, ROOT, needs_onnx, small_generator, snippets
 from tests.test_export import session_of
@@ -14,11 +18,38 @@ pytestmark = [needs_onnx, pytest.mark.slow]
 EXPORTED = {"cell_by_cell": "epic-showers", "layered": "fpcd", "point_cloud": "fpcd-paper"}
 
 
+class EveryVoxel(ShowerDesign):
+    name = "every_voxel"
+    gives_distinct_cells = True
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.cell = torch.tensor(
+            [
+                (ring, sector, layer)
+                for layer, shape in enumerate(self.output_grid.layer_shapes)
+                for ring, sector in np.ndindex(*shape)
+            ]
+        )
+
+    def losses(self, particles, condition, cells):
+        return {}
+
+    def sample(self, particles, condition, sampling):
+        energy = particles.momentum[:, None] * sampling.uniform(len(self.cell))
+        shower = torch.arange(len(energy))[:, None].expand_as(energy)
+        return Cells(shower.flatten(), self.cell.repeat(len(energy), 1), energy.flatten())
+
+
 def random_inputs(session, momentum, theta, phi):
     draw = {"uniform": torch.rand, "normal": torch.randn}
-    numbers = {each.name: draw[each.name](*each.shape) for each in session.get_inputs()[3:]}
-    particle = Particles(*torch.tensor([[momentum], [theta], [phi]]).float())
-    return {name: values.numpy() for name, values in (particle._asdict() | numbers).items()}
+    particle = {"momentum": momentum, "theta": theta, "phi": phi}
+    return {
+        each.name: np.array([particle[each.name]], np.float32)
+        if each.name in particle
+        else draw[each.name](*each.shape).numpy()
+        for each in session.get_inputs()
+    }
 
 
 @torch.no_grad()
@@ -27,10 +58,13 @@ def gives_torch_s_shower(session, model, inputs):
     cell, pos, energy = session.run(None, inputs)
     assert np.array_equal(pos, model.grid.centres(cell))
     tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
-    particle = Particles(*(tensors.pop(name) for name in Particles._fields))
+    particle = Particles(*(tensors.pop(name, torch.zeros(1)) for name in Particles._fields))
     tables = {name: numbers[None] for name, numbers in tensors.items()}
     deposits = model.deposits(particle, GivenSampling(model.sampling_plan(), tables))
-    _, expected_cell, expected_energy = model.grid.read_out(*deposits.numpy())
+    shower, drawn, drawn_energy = deposits.numpy()
+    rings, sectors = model.grid.layer_shapes[drawn[:, 2]].T
+    drawn = np.column_stack([drawn[:, 0].clip(max=rings - 1), drawn[:, 1] % sectors, drawn[:, 2]])
+    _, expected_cell, expected_energy = model.grid.read_out(shower, drawn, drawn_energy)
     return np.array_equal(cell, expected_cell) and np.allclose(energy, expected_energy, rtol=5e-3)
 
 
@@ -70,7 +104,31 @@ def test_an_image_model_is_refused_and_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_cylinder_is_refused(tmp_path):
-    cylinder = ROOT / "tests/released/version_4/cylinder.safetensors"
-    with pytest.raises(pyg_hep.InputError, match="only a grid of boxes is exported"):
-        pyg_hep.export_onnx(tmp_path / "m.onnx", cylinder)
+def test_a_ragged_cylinder_takes_no_angles(tmp_path):
+    model = pyg_hep.load_model(ROOT / "tests/released/version_4/cylinder.safetensors")
+    assert model.grid.is_ragged
+    session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
+    assert [each.name for each in session.get_inputs()] == ["momentum", "uniform"]
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert Cylinder.model_validate_json(metadata["grid"]) == model.grid
+    momenta = np.linspace(*json.loads(metadata["limits"])["momentum"], 10)
+    inputs = [random_inputs(session, momentum, 0, 0) for momentum in momenta]
+    assert sum(gives_torch_s_shower(session, model, each) for each in inputs) >= 9
+    with pytest.raises(Exception, match="a momentum within the training range"):
+        session.run(None, random_inputs(session, 2 * momenta[-1], 0, 0))
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_distinct_cells_only_meet_the_threshold(alone, tmp_path, monkeypatch):
+    monkeypatch.setattr(EveryVoxel, "traced_alone", alone)
+    monkeypatch.setitem(DESIGNS._parts, EveryVoxel.name, EveryVoxel)
+    layers = Layer(r_edges=(0, 1, 2, 3), sectors=4), Layer(r_edges=(0, 5), sectors=2)
+    grid = Cylinder(layers=layers, threshold=0.5)
+    model = ShowerGenerator(GeneratorConfig(every_voxel={}), grid)
+    model.particles.quantiles[1:] = 0
+    session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
+    inputs = random_inputs(session, 1, 0, 0)
+    assert gives_torch_s_shower(session, model, inputs)
+    assert len(session.run(None, inputs)[0]) == (inputs["uniform"] >= 0.5).sum() > 0
+    empty = session.run(None, inputs | {"uniform": 0 * inputs["uniform"]})
+    assert [each.shape for each in empty] == [(0, 3), (0, 3), (0,)]

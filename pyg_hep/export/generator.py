@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from pyg_hep import ops
 from pyg_hep.errors import InputError
 from pyg_hep.export.guard import Guard
-from pyg_hep.geometry import Grid
+from pyg_hep.geometry import Calorimeter, Cylinder
 from pyg_hep.models import ShowerGenerator
 from pyg_hep.models.generation.cells import Cells, Particles
-from pyg_hep.models.generation.read_out import read_out
 from pyg_hep.models.generation.sampling import Distribution, Sampling, SamplingPlan
 
 __all__ = ["GivenSampling", "OneShower"]
@@ -72,8 +71,31 @@ class _RecordedSampling(GivenSampling):
         return numbers
 
 
+class _Centres(nn.Module):
+    """A calorimeter's `centres`, from a table."""
+
+    def __init__(self, grid: Calorimeter) -> None:
+        super().__init__()
+        self.grid = grid
+        if isinstance(grid, Cylinder):
+            # Row n is the cell with the number n. A cell that its layer lacks is never asked for.
+            cell = np.column_stack(grid.cell_indices(np.arange(grid.size))[1:])
+            cell[:, :2] %= grid.layer_shapes[cell[:, 2]]
+        else:
+            # Row n holds the x, the y and the z of the cells with index n.
+            cell = np.column_stack([np.arange(max(grid.shape))] * 3)
+        self.table = torch.from_numpy(grid.centres(cell))
+
+    def forward(self, cell: Tensor) -> Tensor:
+        if isinstance(self.grid, Cylinder):
+            return self.table.index_select(0, self.grid.cell_numbers(0, cell))
+        return self.table.gather(0, cell)
+
+
 class OneShower(nn.Module):
     """Takes momentum, theta and phi, each (1,), and the random numbers; gives the cells.
+
+    A cylinder lies about the particle's own line, so it takes no angles.
 
     Unless the design is `traced_alone`, a small fixed shower is drawn beside the real one. So no
     tensor is ever empty, which many ONNX operators leave undefined.
@@ -85,23 +107,22 @@ class OneShower(nn.Module):
         super().__init__()
         if not model.design.traceable:
             raise InputError(f"the design {model.design.name} cannot be exported")
-        if not isinstance(model.output_grid, Grid):
-            raise InputError(f"only a grid of boxes is exported, but this has {model.grid}")
         self.model = model
         self.grid = model.output_grid
         self.plan = model.sampling_plan(steps)
         self.acceptance = model.particles.acceptance()
+        takes_angles = not isinstance(self.grid, Cylinder)
+        self.particle_inputs = ["momentum", "theta", "phi"] if takes_angles else ["momentum"]
+        expected = "a momentum, theta and phi" if takes_angles else "a momentum"
         self.guard = Guard(
-            "expected a momentum, theta and phi within the training range, "
-            "uniform numbers from 0 to 1, and finite normal ones"
+            f"expected {expected} within the training range, "
+            f"uniform numbers from 0 to 1, and finite normal ones"
         )
-        # Row n holds the x, the y and the z of the cells with index n.
-        index = np.arange(max(self.grid.shape))
-        self.centres = torch.from_numpy(self.grid.centres(np.column_stack([index] * 3)))
+        self.centres = _Centres(self.grid)
         # The fixed shower is that of the least momentum, theta and phi.
         self.fixed_particle = model.particles.quantiles[:, :1].clone()
         self.fixed_numbers = self._fixed_numbers()
-        self.inputs = [*Particles._fields, *self.fixed_numbers]
+        self.inputs = [*self.particle_inputs, *self.fixed_numbers]
         self.metadata = {
             "grid": self.grid.model_dump_json(),
             "limits": json.dumps(model.particles.limits()),
@@ -109,13 +130,16 @@ class OneShower(nn.Module):
 
     def example(self) -> tuple[tuple[Tensor, ...], Any]:
         """Inputs to trace. No size varies."""
+        particle = self.fixed_particle[: len(self.particle_inputs)]
         numbers = [table[0] for table in self.fixed_numbers.values()]
-        return tuple(row.clone() for row in (*self.fixed_particle, *numbers)), None
+        return tuple(row.clone() for row in (*particle, *numbers)), None
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Cell indices (N, 3), their centres in mm (N, 3) and their energies in GeV (N,)."""
-        particle = Particles(*inputs[:3])
-        tables = {name: row[None] for name, row in zip(self.fixed_numbers, inputs[3:], strict=True)}
+        given = dict(zip(self.inputs, inputs, strict=True))
+        particle = Particles(*self.fixed_particle)
+        particle = particle._replace(**{name: given[name] for name in self.particle_inputs})
+        tables = {name: given[name][None] for name in self.fixed_numbers}
         allowed = self.acceptance.covers(particle)
         for distribution, numbers in tables.items():
             allowed = allowed & _could_be_drawn(numbers, distribution)
@@ -129,8 +153,12 @@ class OneShower(nn.Module):
             Particles(*particles.unbind()), GivenSampling(self.plan, tables)
         )
 
-        cells = read_out(self._with_spare_cell(deposits), self.grid)
-        pos = self.centres.gather(0, cells.cell)
+        if self.model.design.gives_distinct_cells and self.model.design.traced_alone:
+            # Nothing is merged and there is no second shower, so this can be brief.
+            cells = self.model.read_out(deposits)
+            return cells.cell, self.centres(cells.cell), cells.energy
+        cells = self.model.read_out(self._with_spare_cell(deposits))
+        pos = self.centres(cells.cell)
         real = (cells.shower == 0).nonzero().squeeze(1)
         return (
             cells.cell.index_select(0, real),

@@ -68,12 +68,16 @@ class CaloChallengeWriter(ShowerWriter):
 
     grid: Cylinder
 
+    def _write_cells(self, columns: HitColumns, cell: NDArray) -> None:
+        self._store(columns, self._dense_rows(columns, cell))
+
     def _datasets(self, columns: HitColumns) -> dict[str, NDArray]:
+        return self._dense_rows(columns, self.grid.locate(columns.hits["pos"]))
+
+    def _dense_rows(self, columns: HitColumns, cell: NDArray) -> dict[str, NDArray]:
         count = len(columns.sizes)
         voxels = self.grid.voxel_count
-        place = columns.event * voxels + self.grid.voxel_numbers(
-            self.grid.locate(columns.hits["pos"])
-        )
+        place = columns.event * voxels + self.grid.voxel_numbers(cell)
         showers = np.bincount(place, columns.hits["x"][:, 0], count * voxels).reshape(count, voxels)
         momentum = columns.events["momentum"][:, None]
         return {CaloChallengeFile.table: _MEV * showers, _ENERGIES: _MEV * momentum}

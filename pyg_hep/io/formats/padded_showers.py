@@ -4,6 +4,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -141,17 +142,22 @@ class ShowerWriter(HDF5Writer, ABC):
         self, particles: Mapping[str, ArrayLike], shower: NDArray, cell: NDArray, energy: NDArray
     ) -> None:
         """Add showers: each one's momentum, theta and phi, and the result of `Grid.read_out`."""
-        assert not isinstance(self.grid, FreeCells)
         sizes = np.bincount(shower, minlength=np.size(particles["momentum"]))
         events = {name: np.asarray(values) for name, values in particles.items()}
-        self.write(
-            HitColumns(sizes, events, {"pos": self.grid.centres(cell), "x": energy[:, None]})
-        )
+        self._write_cells(HitColumns(sizes, events, {"x": energy[:, None]}), cell)
+
+    def _write_cells(self, columns: HitColumns, cell: NDArray) -> None:
+        """Like `write`, with the cells' indices in place of `pos`."""
+        assert not isinstance(self.grid, FreeCells)
+        self.write(replace(columns, hits=columns.hits | {"pos": self.grid.centres(cell)}))
 
     def write(self, columns: HitColumns) -> None:
         """Add showers whose cells are all on the grid."""
+        self._store(columns, self._datasets(columns))
+
+    def _store(self, columns: HitColumns, datasets: dict[str, NDArray]) -> None:
         self.require_readable(columns.sizes)
-        for name, rows in self._datasets(columns).items():
+        for name, rows in datasets.items():
             self.extend(name, np.asarray(rows, np.float32))
         self.extend_identifiers({n: columns.events[n] for n in IDENTIFIERS if n in columns.events})
 

@@ -51,6 +51,10 @@ class ShowerDesign(nn.Module, ABC):
     """Whether that graph draws just one shower. Otherwise a second one, which is known to have a
     cell, is drawn beside it, because runtimes leave many operations on empty tensors undefined.
     """
+    gives_distinct_cells: ClassVar[bool] = False
+    """Whether `sample` gives each cell at most once, only cells that exist, and in the order of
+    `Binning.cell_numbers`. The read-out then only applies the threshold, which is much faster.
+    """
 
     def __init__(self, config: Any, calorimeter: Calorimeter, condition_channels: int) -> None:
         super().__init__()

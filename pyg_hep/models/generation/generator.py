@@ -17,7 +17,7 @@ from pyg_hep.models.generation.cells import Cells, Particles, showers_on_grid
 from pyg_hep.models.generation.config import GeneratorConfig
 from pyg_hep.models.generation.design import ShowerDesign
 from pyg_hep.models.generation.particle_range import ParticleRange
-from pyg_hep.models.generation.read_out import read_out
+from pyg_hep.models.generation.read_out import over_threshold, read_out
 from pyg_hep.models.generation.sampling import Sampling, SamplingPlan, SeededSampling
 from pyg_hep.schema import CELL
 
@@ -134,7 +134,7 @@ class ShowerGenerator(nn.Module):
             particles = Particles(**self._draw_angles(sampling) | given_here)
             deposits = self.deposits(particles, sampling)
             self._require_on_grid(deposits, stop - start)
-            shower, cell, energy = read_out(deposits, self.output_grid).numpy()
+            shower, cell, energy = self.read_out(deposits).numpy()
             particle_batches.append(torch.stack(particles).cpu().numpy())
             cell_batches.append((shower + start, cell, energy))
         columns = np.concatenate(particle_batches, axis=1)
@@ -145,6 +145,12 @@ class ShowerGenerator(nn.Module):
     def deposits(self, particles: Particles, sampling: Sampling) -> Cells:
         """What the design draws for these particles, before the read-out."""
         return self.design.sample(particles, self.particles(particles), sampling)
+
+    def read_out(self, deposits: Cells) -> Cells:
+        """The cells that the detector would report for the design's deposits."""
+        if self.design.gives_distinct_cells:
+            return over_threshold(deposits, self.output_grid)
+        return read_out(deposits, self.output_grid)
 
     def sampling_plan(self, steps: int | None = None) -> SamplingPlan:
         """The config's way of sampling, with another number of diffusion steps if one is given."""

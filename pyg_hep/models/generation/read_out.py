@@ -6,7 +6,7 @@ from pyg_hep import ops
 from pyg_hep.geometry import Calorimeter
 from pyg_hep.models.generation.cells import Cells
 
-__all__ = ["read_out"]
+__all__ = ["over_threshold", "read_out"]
 
 
 def read_out(deposits: Cells, calorimeter: Calorimeter) -> Cells:
@@ -23,6 +23,12 @@ def read_out(deposits: Cells, calorimeter: Calorimeter) -> Cells:
     seen = (energy >= calorimeter.threshold).nonzero().squeeze(1)
     shower, *indices = calorimeter.cell_indices(number.index_select(0, seen))
     return Cells(shower, torch.stack(indices, dim=1), energy.index_select(0, seen))
+
+
+def over_threshold(cells: Cells, calorimeter: Calorimeter) -> Cells:
+    """The whole read-out of cells that are distinct and in order already."""
+    seen = (cells.energy >= calorimeter.threshold).nonzero().squeeze(1)
+    return Cells(*(column.index_select(0, seen) for column in cells))
 
 
 def _in_existing_cells(deposits: Cells, calorimeter: Calorimeter) -> Cells:
