@@ -200,6 +200,7 @@ def edm4hep(cells: Columns, particles: NDArray) -> dict[str, Any]:
     fields = {f"position.{axis}": cells[axis].astype(np.float32) for axis in "xyz"}
     fields |= {"energy": cells["energy"].astype(np.float32), "cellID": _cell_ids(cells)}
     own = {f"momentum.{a}": v.copy() for a, v in zip("xyz", _vectors(particles).T, strict=True)}
+    own["PDG"] = 211 * one.astype(np.int32)
     own["generatorStatus"] = one.astype(np.int32)
     branches = {f"Hits.{name}": awkward.unflatten(rows, sizes) for name, rows in fields.items()}
     return branches | {f"MCParticles.{n}": awkward.unflatten(rows, one) for n, rows in own.items()}

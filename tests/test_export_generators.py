@@ -12,6 +12,7 @@ from pyg_hep.models.generation import Cells, Particles, ShowerDesign
 from pyg_hep.models.generation.design import DESIGNS
 from tests.helpers import GENERATORS, ROOT, needs_onnx, small_generator, snippets
 from tests.test_export import session_of
+from tests.workflows.test_species import toy_file, untrained
 
 pytestmark = [needs_onnx, pytest.mark.slow]
 
@@ -49,6 +50,7 @@ def random_inputs(session, momentum, theta, phi):
         if each.name in particle
         else draw[each.name](*each.shape).numpy()
         for each in session.get_inputs()
+        if each.name != "pdg"
     }
 
 
@@ -59,8 +61,9 @@ def gives_torch_s_shower(session, model, inputs):
     assert np.array_equal(pos, model.grid.centres(cell))
     tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
     particle = Particles(*(tensors.pop(name, torch.zeros(1)) for name in Particles._fields))
+    pdg = tensors.pop("pdg", None)
     tables = {name: numbers[None] for name, numbers in tensors.items()}
-    deposits = model.deposits(particle, GivenSampling(model.sampling_plan(), tables))
+    deposits = model.deposits(particle, GivenSampling(model.sampling_plan(), tables), pdg)
     shower, drawn, drawn_energy = deposits.numpy()
     rings, sectors = model.grid.layer_shapes[drawn[:, 2]].T
     drawn = np.column_stack([drawn[:, 0].clip(max=rings - 1), drawn[:, 1] % sectors, drawn[:, 2]])
@@ -116,6 +119,30 @@ def test_a_ragged_cylinder_takes_no_angles(tmp_path):
     assert sum(gives_torch_s_shower(session, model, each) for each in inputs) >= 9
     with pytest.raises(Exception, match="a momentum within the training range"):
         session.run(None, random_inputs(session, 2 * momenta[-1], 0, 0))
+
+
+@pytest.mark.parametrize("name", ["showers", "fpcd-paper"])
+def test_several_species_take_a_code_unless_one_is_chosen(name, tmp_path):
+    model = untrained(name, toy_file(tmp_path / "mixed.h5", [211, 11] * 100)).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    both = session_of(pyg_hep.export_onnx(tmp_path / "both.onnx", model))
+    ranges = json.loads(both.get_modelmeta().custom_metadata_map["species"])
+    assert ranges["11"]["momentum"][1] < 5 < ranges["211"]["momentum"][1]
+    for code, theta in (11, 0.5), (211, 3.5):
+        calls = [random_inputs(both, 3, theta, 0) | {"pdg": np.array([code])} for _ in range(10)]
+        assert sum(gives_torch_s_shower(both, model, inputs) for inputs in calls) >= 9
+    for code in 11, 22:  # a pion's theta, and a species that it has not learned
+        with pytest.raises(Exception, match="expected a learned pdg"):
+            both.run(None, calls[0] | {"pdg": np.array([code])})
+    if name == "showers":
+        pions = session_of(pyg_hep.export_onnx(tmp_path / "one.onnx", model, particle="pi+"))
+        for inputs in calls:
+            expected = both.run(None, inputs)
+            del inputs["pdg"]
+            assert np.array_equal(pions.run(None, inputs)[0], expected[0])
+    with pytest.raises(pyg_hep.InputError, match="but not gamma"):
+        pyg_hep.export_onnx(tmp_path / "none.onnx", model, particle="gamma")
 
 
 @pytest.mark.parametrize("alone", [True, False])

@@ -88,7 +88,10 @@ def generate(options: Namespace) -> None:
     names = "model", "momentum", "theta", "phi", "events", "seed", "steps", "job", "device"
     like = options.like and _open(options.like, options)
     pyg_hep.generate(
-        options.out, like=like, **_given(options, *names, "overwrite"), progress=not options.quiet
+        options.out,
+        like=like,
+        **_given(options, *names, "particle", "overwrite"),
+        progress=not options.quiet,
     )
     print(f"wrote {options.out}")
 
@@ -119,9 +122,9 @@ def evaluate(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    """Write a segmenter or a point-cloud generator as one ONNX file. It may take minutes."""
+    """Write a segmenter or a generator as one ONNX file. It may take minutes."""
     pyg_hep.export_onnx(
-        options.out, **_given(options, "model", "steps", "whole_events", "overwrite")
+        options.out, **_given(options, "model", "steps", "particle", "whole_events", "overwrite")
     )
     print(f"wrote {options.out}")
 

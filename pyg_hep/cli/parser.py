@@ -49,7 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
             job = "do only this share, as job I (from 0) of an array of N"
             sub.add_argument("--job", type=_job, metavar="I/N", help=job)
         if run not in (commands.simulate, commands.export):
-            add_reading_arguments(sub)
+            add_reading_arguments(sub, but="particle" if run is commands.generate else None)
         return sub
 
     add = command(commands.info).add_argument
@@ -96,6 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.export).add_argument
     add("--out", required=True, metavar="MODEL.onnx", help="the file to write")
     add("--model", help=f"{_MODEL} (default: nova-hpst)")
+    add("--particle", help="only this one of a generator's species (default: all)")
     add("--whole-events", action="store_true", help="also give the vertex, class and energy")
     add(
         "--steps", type=_positive(int), metavar="N", help="for a diffusion model (default: its own)"
@@ -141,11 +142,19 @@ def _sweep_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _generate_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("--like", nargs="+", metavar="FILE", help="take each momentum and theta from these showers")
+    add("--like", nargs="+", metavar="FILE", help="take each particle from these showers")
     add("--momentum", type=_positive(float), metavar="GEV", help="or use this, with --events")
     add = parser.add_argument
     add("--theta", type=float, metavar="DEG", help="with --momentum (default: as in training)")
-    add("--phi", type=float, metavar="DEG", help="from the x axis (default: as in training)")
+    add(
+        "--phi",
+        type=float,
+        metavar="DEG",
+        help="from the x axis (default: the file's, or as in training)",
+    )
+    add(
+        "--particle", help="such as e-, gamma or 211 (default: the file's, or the model's only one)"
+    )
     add("--events", type=_positive(int), metavar="N", help="how many showers have --momentum")
     add("--out", required=True, metavar="GEN.h5", help="the file to write")
     add("--model", help=f"{_MODEL} (default: epic-showers)")
@@ -177,7 +186,8 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cosmic-rays", **mean, help="muons per event (default: 0 for nova, 0.6 for argon)")
     add("--pile-up", **mean, help="nova: further interactions an event (default: 0)")
     add = parser.add_argument_group("calorimeter and tungsten").add_argument
-    add("--particle", help="pi+, pi-, e-, e+, gamma, mu-, proton, ... (default: pi+, and e-)")
+    particles = "one or more of pi+, pi-, e-, e+, gamma, mu-, proton, ... (default: pi+, and e-)"
+    add("--particle", nargs="+", action="extend", help=particles)
     add("--momentum", **span, help="in GeV (default: 1 125, and 1 100)")
     threshold = "of a cell (default: 0.0003, and the CaloChallenge's)"
     add("--threshold", type=float, metavar="GEV", help=threshold)

@@ -11,6 +11,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "binning": {"metavar": "XML", "help": "CaloChallenge: the file of its voxels"},
     "pid": {"type": int, "help": "the binning's particle, if the XML file has several"},
     "threshold": {"type": float, "metavar": "GEV", "help": "of a voxel (default: the challenge's)"},
+    "particle": {"help": "such as e- or 11, for showers that name none; or unknown, for all"},
     "grid": {"help": "boxes to sum cell lists in: a YAML file, '{shape: ...}' or epic"},
     "axis": {"help": "that showers run along: x, y, z, or as --axis=-z (default: z)"},
     "crop": {"action": "store_const", "const": True, "help": "drop cells outside the grid"},
@@ -26,11 +27,12 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 }
 
 
-def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add a group with one argument for each of `ReadOptions`."""
+def add_reading_arguments(parser: argparse.ArgumentParser, but: str | None = None) -> None:
+    """Add a group with one argument for each of `ReadOptions`, `but` one that the command has."""
     group = parser.add_argument_group("reading, for the files that need it")
     for name, settings in _ARGUMENTS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", **settings)
+        if name != but:
+            group.add_argument(f"--{name.replace('_', '-')}", **settings)
 
 
 def reading_options(options: argparse.Namespace) -> dict[str, Any]:

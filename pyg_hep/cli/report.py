@@ -39,7 +39,10 @@ def format_shower_scores(scores: Mapping[str, Any]) -> str:
         distances = map(_text, row["voxel_emd"].values()) if "voxel_emd" in row else [""] * 3
         rows.append([name, _text(results[0]["showers"] if results[0] else 0), *aucs, *distances])
     note = "An AUC of 0.5 means that the classifier cannot tell them apart."
-    return "\n\n".join([_table(rows), note, _response_table(scores), *_challenge_table(scores)])
+    parts = [_table(rows), note, _response_table(scores), *_challenge_table(scores)]
+    for particle, own in scores.get("by_particle", {}).items():
+        parts += [f"Showers of {particle} alone:", format_shower_scores(own)]
+    return "\n\n".join(parts)
 
 
 def _challenge_table(scores: Mapping[str, Any]) -> list[str]:

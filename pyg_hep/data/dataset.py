@@ -26,8 +26,8 @@ class EventDataset(EventFiles, Dataset):
     Each node type has `pos`, `x`, `hit_id` (the hit's row within its event) and, where the files
     have truth, `y` and `prong`. Each of `features` is one more attribute. Each event has
     `event_id`, `file_id` and any other identifiers of its file, and may have a true `vertex`,
-    `event_class` and `energy`. A shower also has, where recorded, `momentum` in GeV and `theta` and
-    `phi` in degrees.
+    `event_class` and `energy`. A shower also has, where recorded, `momentum` in GeV, `theta` and
+    `phi` in degrees, and its particle's code `pdg`.
     """
 
     def __init__(self, readers: Sequence[Reader], transform: Transform | None) -> None:

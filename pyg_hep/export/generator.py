@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyg_hep import ops
 from pyg_hep.errors import InputError
 from pyg_hep.export.guard import Guard
 from pyg_hep.geometry import Calorimeter, Cylinder
+from pyg_hep.io.species import UNKNOWN, Particle, code_of
 from pyg_hep.models import ShowerGenerator
 from pyg_hep.models.generation.cells import Cells, Particles
 from pyg_hep.models.generation.sampling import Distribution, Sampling, SamplingPlan
@@ -95,7 +97,8 @@ class _Centres(nn.Module):
 class OneShower(nn.Module):
     """Takes momentum, theta and phi, each (1,), and the random numbers; gives the cells.
 
-    A cylinder lies about the particle's own line, so it takes no angles.
+    A cylinder lies about the particle's own line, so it takes no angles. A model of several species
+    also takes `pdg` (1,), unless `particle` fixes that.
 
     Unless the design is `traced_alone`, a small fixed shower is drawn beside the real one. So no
     tensor is ever empty, which many ONNX operators leave undefined.
@@ -103,54 +106,71 @@ class OneShower(nn.Module):
 
     outputs = ("cell", "pos", "energy")
 
-    def __init__(self, model: ShowerGenerator, steps: int | None) -> None:
+    def __init__(
+        self, model: ShowerGenerator, steps: int | None, particle: Particle | None
+    ) -> None:
         super().__init__()
         if not model.design.traceable:
             raise InputError(f"the design {model.design.name} cannot be exported")
         self.model = model
         self.grid = model.output_grid
         self.plan = model.sampling_plan(steps)
-        self.acceptance = model.particles.acceptance()
+        asked = torch.tensor([UNKNOWN if particle is None else code_of(particle)])
+        model.species.require_on_record(asked)
+        self.takes_pdg = particle is None and bool(model.species.channels)
+        codes = model.species.codes if self.takes_pdg else model.species.checked(asked).tolist()
+        ranges = {code: model.particle_range(code) for code in codes}
+        self.acceptances = {code: own.acceptance() for code, own in ranges.items()}
         takes_angles = not isinstance(self.grid, Cylinder)
         self.particle_inputs = ["momentum", "theta", "phi"] if takes_angles else ["momentum"]
         expected = "a momentum, theta and phi" if takes_angles else "a momentum"
+        expected = f"a learned pdg, {expected}" if self.takes_pdg else expected
         self.guard = Guard(
             f"expected {expected} within the training range, "
             f"uniform numbers from 0 to 1, and finite normal ones"
         )
         self.centres = _Centres(self.grid)
-        # The fixed shower is that of the least momentum, theta and phi.
-        self.fixed_particle = model.particles.quantiles[:, :1].clone()
+        # The fixed shower is that of the first species, with its least momentum, theta and phi.
+        self.fixed_pdg = torch.tensor(codes[:1])
+        self.fixed_particle = ranges[codes[0]].quantiles[:, :1].clone()
         self.fixed_numbers = self._fixed_numbers()
         self.inputs = [*self.particle_inputs, *self.fixed_numbers]
+        self.inputs += ["pdg"] if self.takes_pdg else []
+        whole_range = model.particles if self.takes_pdg else ranges[codes[0]]
+        species = {code: own.limits() for code, own in ranges.items() if code != UNKNOWN}
         self.metadata = {
             "grid": self.grid.model_dump_json(),
-            "limits": json.dumps(model.particles.limits()),
+            "limits": json.dumps(whole_range.limits()),
+            "species": json.dumps(species),
         }
 
     def example(self) -> tuple[tuple[Tensor, ...], Any]:
         """Inputs to trace. No size varies."""
         particle = self.fixed_particle[: len(self.particle_inputs)]
         numbers = [table[0] for table in self.fixed_numbers.values()]
-        return tuple(row.clone() for row in (*particle, *numbers)), None
+        pdg = [self.fixed_pdg] if self.takes_pdg else []
+        return tuple(row.clone() for row in (*particle, *numbers, *pdg)), None
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Cell indices (N, 3), their centres in mm (N, 3) and their energies in GeV (N,)."""
         given = dict(zip(self.inputs, inputs, strict=True))
+        pdg = given.get("pdg", self.fixed_pdg)
         particle = Particles(*self.fixed_particle)
         particle = particle._replace(**{name: given[name] for name in self.particle_inputs})
         tables = {name: given[name][None] for name in self.fixed_numbers}
-        allowed = self.acceptance.covers(particle)
+        covered = [(pdg == code) & own.covers(particle) for code, own in self.acceptances.items()]
+        allowed = reduce(torch.logical_or, covered)
         for distribution, numbers in tables.items():
             allowed = allowed & _could_be_drawn(numbers, distribution)
         particles = self.guard(torch.stack(particle), allowed)
         if not self.model.design.traced_alone:
             particles = torch.cat([particles, self.fixed_particle], dim=1)
+            pdg = torch.cat([pdg, self.fixed_pdg])
             tables = {
                 name: torch.cat([tables[name], fixed]) for name, fixed in self.fixed_numbers.items()
             }
         deposits = self.model.deposits(
-            Particles(*particles.unbind()), GivenSampling(self.plan, tables)
+            Particles(*particles.unbind()), GivenSampling(self.plan, tables), pdg
         )
 
         if self.model.design.gives_distinct_cells and self.model.design.traced_alone:
@@ -170,7 +190,9 @@ class OneShower(nn.Module):
         """Random numbers that give the fixed particle a shower with a cell, if one is needed."""
         for seed in range(_TRIES):
             sampling = _RecordedSampling(self.plan, seed)
-            deposits = self.model.deposits(Particles(*self.fixed_particle), sampling)
+            deposits = self.model.deposits(
+                Particles(*self.fixed_particle), sampling, self.fixed_pdg
+            )
             if len(deposits.shower) or self.model.design.traced_alone:
                 return {name: table for name, table in sampling.tables.items() if table.numel()}
         raise InputError(f"the model drew {_TRIES} showers with no cell; train it for longer")

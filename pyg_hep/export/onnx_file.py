@@ -13,6 +13,7 @@ import torch
 from pyg_hep.errors import require_extra
 from pyg_hep.export.generator import OneShower
 from pyg_hep.export.segmenter import OneEvent
+from pyg_hep.io.species import Particle
 from pyg_hep.models import Model, Segmenter
 
 __all__ = ["to_onnx"]
@@ -22,14 +23,22 @@ OPSET = 20
 IR_VERSION = 9  # the newest that ONNX Runtime 1.17 reads
 
 
-def to_onnx(model: Model, path: Path, steps: int | None = None, whole_events: bool = False) -> None:
+def to_onnx(
+    model: Model,
+    path: Path,
+    steps: int | None = None,
+    whole_events: bool = False,
+    particle: Particle | None = None,
+) -> None:
     """Write `model`, with its weights, to one file. `steps` are for a diffusion model."""
     require_extra("onnx", "exporting", "onnxscript")
     from pyg_hep.export.operators import TRANSLATIONS
 
     model = copy.deepcopy(model).cpu().float().requires_grad_(False)
     wrapper = (
-        OneEvent(model, whole_events) if isinstance(model, Segmenter) else OneShower(model, steps)
+        OneEvent(model, whole_events)
+        if isinstance(model, Segmenter)
+        else OneShower(model, steps, particle)
     ).eval()
     example, varying = wrapper.example()
     with _quiet():

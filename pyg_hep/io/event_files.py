@@ -13,6 +13,7 @@ from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import EPIC, Calorimeter, FreeCells, PixelMap
 from pyg_hep.io.hits import HitColumns, cut_into_runs, pointers, unknown_event_truth
 from pyg_hep.io.reader import Reader
+from pyg_hep.io.species import UNKNOWN, Particle, code_of
 from pyg_hep.schema import EVENT_TRUTH, NONE
 
 __all__ = ["EventFiles"]
@@ -38,7 +39,7 @@ class EventFiles:
         self._indices: Sequence[int] | None = None  # PyG sets it, for a subset
         self.readers = list(readers)
         first = readers[0]
-        self.optional = tuple(sorted({name for reader in readers for name in reader.optional}))
+        self.optional = _optional(readers)
         """The attributes that not every file has, such as `y` and `prong`."""
         for reader in readers[1:]:
             if _contents(reader) != _contents(first) or reader.geometry != first.geometry:
@@ -140,6 +141,16 @@ class EventFiles:
         renamed.classes = tuple(classes)
         return renamed
 
+    def with_particle(self, particle: Particle | None) -> Self:
+        """The same showers, as if they had been opened with the option `particle`."""
+        if particle is None:
+            return self
+        named = copy.copy(self)
+        named.readers = [reader.with_particle(code_of(particle)) for reader in self.readers]
+        named.options = named.readers[0].options
+        named.optional = _optional(named.readers)
+        return named
+
     def has_feature(self, name: str) -> bool:
         """Whether every file could give this number for each hit."""
         return all(reader.has_feature(name) for reader in self.readers)
@@ -221,11 +232,18 @@ class EventFiles:
         events = columns.events | {"file_id": np.full(last - first, file)}
         if "vertex" in self.optional and "vertex" not in events:
             events |= unknown_event_truth(last - first, len(self.views))
+        if "pdg" in self.optional and "pdg" not in events:
+            events["pdg"] = np.full(last - first, UNKNOWN)
         return replace(columns, events=events)
+
+
+def _optional(readers: Sequence[Reader]) -> tuple[str, ...]:
+    return tuple(sorted({name for reader in readers for name in reader.optional}))
 
 
 def _contents(reader: Reader) -> str:
     views = f" ({', '.join(reader.views)})" if isinstance(reader.geometry, PixelMap) else ""
-    # Files with and without the truth of whole events may be mixed.
-    found = ", ".join(_MEANINGS.get(n, n) for n in reader.optional if n not in EVENT_TRUTH)
+    # Files with and without the truth of whole events, or PDG codes, may be mixed.
+    needed = (name for name in reader.optional if name not in (*EVENT_TRUTH, "pdg"))
+    found = ", ".join(_MEANINGS.get(name, name) for name in needed)
     return f"{reader.geometry}{views}, with {found or 'no truth'}"

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.io.species import UNKNOWN
 from pyg_hep.schema import NONE
 
 __all__ = ["HitColumns", "cut_into_runs", "pointers", "unknown_event_truth"]
@@ -64,6 +65,11 @@ class HitColumns:
     def features(self) -> list[str]:
         """The names of the hits' further numbers."""
         return [name for name in self.hits if name not in ("view", "pos", "x", "y", "prong")]
+
+    @property
+    def pdg(self) -> NDArray:
+        """The PDG code of each shower's particle, or `UNKNOWN`."""
+        return self.events.get("pdg", np.full(len(self.sizes), UNKNOWN))
 
     def centres(self) -> NDArray:
         """The mean position of each event's hits, or 0 if it has none."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
 
 from pyg_hep.geometry import EPIC, Grid
+from pyg_hep.io.species import code_of
 from pyg_hep.io.yaml_text import parse_yaml
 from pyg_hep.settings import Settings
 
@@ -33,6 +34,8 @@ class ReadOptions(Settings):
         pid: The particle code of the binning to use, if the XML file has several.
         threshold: With `binning`: the least energy that counts, in GeV. The default is the
             challenge's own cut for its data sets, and otherwise 1 keV.
+        particle: Showers: the name or PDG code of their particle, for files that store none. A
+            file that stores another is refused. `unknown` ignores what the files store.
         grid: The boxes to sum cell lists into, or the grid of an ePIC file that stores none:
             a `Grid`, its values, a YAML or JSON file of them, or `epic`.
         axis: With `grid`, for cell lists: the axis that showers run along. It becomes z.
@@ -53,6 +56,7 @@ class ReadOptions(Settings):
     binning: Path | None = None
     pid: int | None = None
     threshold: PositiveFloat | None = None
+    particle: Annotated[int, BeforeValidator(code_of)] | None = None
     grid: Grid | None = None
     axis: Literal["x", "y", "z", "-x", "-y", "-z"] = "z"
     crop: bool = False

@@ -15,6 +15,7 @@ from pyg_hep.io.hits import HitColumns, pointers
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.numbers import as_floats, as_integers, merged_by_rounding
 from pyg_hep.io.options import ReadOptions
+from pyg_hep.io.species import MAX_CODE, UNKNOWN, name_of
 from pyg_hep.schema import CELL, EVENT_CLASSES, MAX_EVENT_HITS, NONE
 
 __all__ = ["Reader"]
@@ -65,6 +66,7 @@ class Reader(ABC):
 
         The range may be empty. Hits need `pos` and `x`, and may have `view`, `y`, `prong` and
         each of `features`. Events may have all three of `vertex`, `event_class` and `energy`.
+        Showers may have `momentum`, `theta`, `phi` and `pdg`.
         """
 
     def has_feature(self, name: str) -> bool:
@@ -80,6 +82,13 @@ class Reader(ABC):
                 raise self.file.error(f"{purpose} needs each hit's {name}, but the file has none")
         reader = copy.copy(self)
         reader.features = tuple(dict.fromkeys([*self.features, *names]))
+        vars(reader).pop("optional", None)
+        return reader
+
+    def with_particle(self, code: int) -> Self:
+        """A reader with this as its option `particle`."""
+        reader = copy.copy(self)
+        reader.options = self.options.model_copy(update={"particle": code})
         vars(reader).pop("optional", None)
         return reader
 
@@ -113,6 +122,8 @@ class Reader(ABC):
         hits = {"view": np.zeros(rows, np.int8), **hits}
         if isinstance(self.geometry, PixelMap) and self.options.of_units():
             events, hits = self._converted(events, hits)
+        if not isinstance(self.geometry, PixelMap):
+            events = self._with_codes(events, first)
         cause = "positions too close for float32 at that distance from 0; subtract their offset"
         self.refuse(merged_by_rounding(hits["pos"], sizes), first, cause)
         hits |= {"pos": as_floats(hits["pos"]), "x": as_floats(hits["x"]).reshape(-1, 1)}
@@ -134,6 +145,26 @@ class Reader(ABC):
             at = int(bad.argmax())
             event = int(np.searchsorted(self.ptr, self.ptr[first] + at, "right")) - 1
             raise self._fault(event, cause if values is None else cause.format(values[at]))
+
+    def _with_codes(self, events: dict[str, NDArray], first: int) -> dict[str, NDArray]:
+        """With each shower's `pdg` as the file and the option `particle` give it, if they do."""
+        events = dict(events)
+        stored = events.pop("pdg", None)
+        given = self.options.particle
+        if given == UNKNOWN or (stored is None and given is None):
+            return events
+        if stored is None:
+            stored = np.full(len(events["event_id"]), UNKNOWN)
+        pdg = as_integers(stored, "pdg", self.file).reshape(-1)
+        if (too_large := np.abs(pdg) > MAX_CODE).any():
+            raise self._fault(first + int(too_large.argmax()), "a PDG code out of range")
+        if given is None:
+            return events | {"pdg": pdg}
+        if (is_other := (pdg != given) & (pdg != UNKNOWN)).any():
+            at = int(is_other.argmax())
+            cause = f"the particle {name_of(pdg[at])}, but --particle is {name_of(given)}"
+            raise self._fault(first + at, cause)
+        return events | {"pdg": np.full_like(pdg, given)}
 
     def _converted(
         self, events: dict[str, NDArray], hits: dict[str, NDArray]

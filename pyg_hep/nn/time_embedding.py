@@ -17,6 +17,10 @@ class TimeEmbedding(nn.Module):
         super().__init__()
         self.mix = perceptron(2 * _FREQUENCIES + condition_channels, 2 * width, width)
 
+    def condition_reader(self) -> tuple[nn.Module, int]:
+        """The layer that reads `condition`, and the input at which that starts."""
+        return self.mix[0], 2 * _FREQUENCIES
+
     def forward(self, t: Tensor, condition: Tensor) -> Tensor:
         """(B, width)."""
         frequency = torch.logspace(0, 2, _FREQUENCIES, dtype=t.dtype, device=t.device)

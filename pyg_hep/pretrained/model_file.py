@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -15,6 +16,7 @@ from pyg_hep.geometry import Calorimeter, PixelMap
 from pyg_hep.io.origin import digest
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.replacing import require_own_output
+from pyg_hep.io.species import MAX_CODE
 from pyg_hep.models import (
     GeneratorConfig,
     Model,
@@ -45,6 +47,8 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 _TRAINING = "training_state"
 FORMAT_VERSION = 4
 
+_Code = Annotated[int, Field(gt=0, le=MAX_CODE)] | Annotated[int, Field(lt=0, ge=-MAX_CODE)]
+
 
 class _SegmenterDescription(Settings):
     """A segmenter's metadata. Each field is one entry of the file's header, as JSON."""
@@ -71,9 +75,11 @@ class _GeneratorDescription(Settings):
     task: Literal["generation"] = "generation"
     config: GeneratorConfig
     grid: Calorimeter
+    species: tuple[_Code, ...] = ()
+    """PDG codes. Versions 1 to 3 recorded none."""
 
     def build(self) -> Model:
-        return ShowerGenerator(self.config, self.grid)
+        return ShowerGenerator(self.config, self.grid, self.species)
 
 
 _Description = _SegmenterDescription | _GeneratorDescription
@@ -120,7 +126,8 @@ def save_with_training(
 def model_digest(model: Model) -> str:
     """What tells two models apart, in the record of an output."""
     weights = (tensor.float().numpy(force=True) for tensor in model.state_dict().values())
-    return digest(model.config.model_dump_json(), *weights)
+    species = () if isinstance(model, Segmenter) else model.species.codes
+    return digest(model.config.model_dump_json(), *species, *weights)
 
 
 def model_path(model: PathLike) -> Path:
@@ -187,7 +194,9 @@ def _built(description: _Description) -> Model:
 
 def _description_of(model: Model) -> _Description:
     if not isinstance(model, Segmenter):
-        return _GeneratorDescription(config=model.config, grid=model.grid)
+        return _GeneratorDescription(
+            config=model.config, grid=model.grid, species=model.species.codes
+        )
     return _SegmenterDescription(
         config=model.config,
         views=model.views,

@@ -35,7 +35,7 @@ class CalorimeterSetup(ParticleGun):
 
     CHUNK: ClassVar[int] = 25
 
-    particle: str = "pi+"
+    particle: tuple[str, ...] = ("pi+",)
     momentum: Momenta = (1.0, 125.0)
     theta: Annotated[tuple[_Theta, _Theta], AfterValidator(rising)] = (15.57, 18.43)
     cells: tuple[Side, Side, Side] = EPIC.shape
@@ -76,12 +76,14 @@ class CalorimeterSetup(ParticleGun):
         angles = random.uniform(*self.theta, count), random.uniform(-180, 180, count)
         theta, phi = np.radians(angles)
         vectors = 1000 * momentum[:, None] * _unit_vectors(theta, phi)
-        deposits = transport([(self.code, np.zeros(3), p) for p in vectors], random)
+        pdg = self.draw_codes(random, count)
+        primaries = [(int(code), np.zeros(3), p) for code, p in zip(pdg, vectors, strict=True)]
+        deposits = transport(primaries, random)
         shower = np.repeat(np.arange(count), [len(rows) for rows in deposits])
         index, energy = np.concatenate(deposits).T
         nx, ny, nz = self.cells
         z, x, y = np.unravel_index(index.astype(np.int64), (nz, nx, ny))
-        particles = {"momentum": momentum, "theta": angles[0], "phi": angles[1]}
+        particles = {"momentum": momentum, "theta": angles[0], "phi": angles[1], "pdg": pdg}
         return particles, *self.grid.read_out(shower, np.column_stack([x, y, z]), energy / 1000)
 
     def writer(self, path: Path) -> EpicCellsWriter:

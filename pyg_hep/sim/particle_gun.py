@@ -1,29 +1,15 @@
 """The particle that starts each shower of a simulated calorimeter."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field, field_validator
 
+from pyg_hep.io.species import PDG_CODES, code_of, name_of
 from pyg_hep.settings import Settings
 
-__all__ = ["PARTICLES", "Momenta", "ParticleGun", "rising"]
-
-PARTICLES = {
-    "pi+": 211,
-    "pi-": -211,
-    "e-": 11,
-    "e+": -11,
-    "gamma": 22,
-    "mu-": 13,
-    "mu+": -13,
-    "proton": 2212,
-    "neutron": 2112,
-    "kaon+": 321,
-    "kaon-": -321,
-    "kaon0L": 130,
-}
+__all__ = ["Momenta", "ParticleGun", "rising"]
 
 
 def rising(ends: tuple[float, float]) -> tuple[float, float]:
@@ -41,24 +27,25 @@ class ParticleGun(Settings):
     """A calorimeter's settings add to these.
 
     Attributes:
-        particle: One of `PARTICLES`.
+        particle: One of `PDG_CODES`, or several, which are drawn equally often.
         momentum: The range in GeV, drawn evenly in its logarithm.
     """
 
-    particle: str
+    particle: tuple[str, ...] = Field(min_length=1)
     momentum: Momenta
 
-    @field_validator("particle")
+    @field_validator("particle", mode="before")
     @classmethod
-    def _check_particle(cls, particle: str) -> str:
-        if particle not in PARTICLES:
-            raise ValueError(f"the particle {particle} is none of {', '.join(PARTICLES)}")
-        return particle
+    def _name_particles(cls, given: Any) -> tuple[str, ...]:
+        particles = given if isinstance(given, list | tuple) else [given]
+        names = tuple(dict.fromkeys(name_of(code_of(particle)) for particle in particles))
+        if others := set(names) - PDG_CODES.keys():
+            raise ValueError(f"the particle {min(others)} is none of {', '.join(PDG_CODES)}")
+        return names
 
-    @property
-    def code(self) -> int:
-        """The particle's PDG code."""
-        return PARTICLES[self.particle]
+    def draw_codes(self, random: np.random.Generator, count: int) -> NDArray:
+        """The PDG code of each shower's particle."""
+        return random.choice([PDG_CODES[name] for name in self.particle], count)
 
     def draw_momenta(self, random: np.random.Generator, count: int) -> NDArray:
         """In GeV."""

@@ -40,7 +40,7 @@ class TungstenSetup(ParticleGun):
 
     CHUNK: ClassVar[int] = 10
 
-    particle: str = "e-"
+    particle: tuple[str, ...] = ("e-",)
     momentum: Momenta = (1.0, 100.0)
     binning: Cylinder = _DATASET_2
     threshold: PositiveFloat | None = None
@@ -78,9 +78,10 @@ class TungstenSetup(ParticleGun):
         """The arguments of `CaloChallengeWriter.append` for `count` showers."""
         momentum = self.draw_momenta(random, count)
         starts = np.column_stack([random.normal(0, _OFF_AXIS, (count, 2)), np.full(count, -1.0)])
+        pdg = self.draw_codes(random, count)
         primaries = [
-            (self.code, start, np.array([0, 0, 1000 * size]))
-            for start, size in zip(starts, momentum, strict=True)
+            (int(code), start, np.array([0, 0, 1000 * size]))
+            for code, start, size in zip(pdg, starts, momentum, strict=True)
         ]
         deposits = transport(primaries, random)
         shower = np.repeat(np.arange(count), [len(rows) for rows in deposits])
@@ -88,7 +89,8 @@ class TungstenSetup(ParticleGun):
         rings, sectors, layers = self.grid.shape
         layer, sector, ring = np.unravel_index(index.astype(np.int64), (layers, sectors, rings))
         cell = np.column_stack([ring, sector, layer])
-        particles = {"momentum": momentum, "theta": np.zeros(count), "phi": np.zeros(count)}
+        angles = dict.fromkeys(("theta", "phi"), np.zeros(count))
+        particles = {"momentum": momentum, **angles, "pdg": pdg}
         return particles, *self.grid.read_out(shower, cell, energy / 1000 / _SAMPLING_FRACTION)
 
     def writer(self, path: Path) -> CaloChallengeWriter:

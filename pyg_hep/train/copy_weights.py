@@ -1,4 +1,4 @@
-"""Gives a new model the weights of another, whose classes, features or views may differ."""
+"""Gives a new model the weights of another, whose classes, inputs or species may differ."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from pyg_hep.models import Segmenter
+from pyg_hep.models import Segmenter, ShowerGenerator
+from pyg_hep.models.generation.particle_range import ParticleRange
 
-__all__ = ["copy_matching", "copy_segmenter"]
+__all__ = ["copy_generator", "copy_matching", "copy_segmenter"]
 
 
 @torch.no_grad()
@@ -51,6 +52,33 @@ def copy_segmenter(source: Segmenter, model: Segmenter) -> None:
             model.event_head.summary.weight,
             model.event_head.class_columns(model.classes),
         )
+
+
+@torch.no_grad()
+def copy_generator(source: ShowerGenerator, model: ShowerGenerator) -> None:
+    """Species are matched by their codes. A new one starts as the mean of those of `source`."""
+    copy_matching(dict(source.named_parameters()), dict(model.named_parameters()))
+    old_codes = source.species.channels
+    new_codes = model.species.channels
+    readers = zip(source.design.condition_readers(), model.design.condition_readers(), strict=True)
+    for (old, start), (new, _) in readers:
+        first = start + ParticleRange.CHANNELS
+        old_weight = old.get_parameter("weight")
+        weight = new.get_parameter("weight")
+        before = old_weight[:, :first]
+        own = old_weight[:, first : first + len(old_codes)]
+        after = old_weight[:, first + len(old_codes) :]
+        columns = dict(zip(old_codes, own.T, strict=True))
+        mean = own.sum(dim=1) / max(len(old_codes), 1)
+        species = [columns.get(code, mean).unsqueeze(1) for code in new_codes]
+        joined = torch.cat([before, *species, after], dim=1)
+        if joined.shape != weight.shape:  # its other inputs follow the grid, which has changed
+            continue
+        weight.copy_(joined)
+        if not new_codes and isinstance(new.bias, Tensor):
+            # A single species has no channel, so what it added to the layer is now a constant.
+            (code,) = model.species.codes or (None,)
+            new.bias.add_(columns.get(code, mean).to(new.bias))  # type: ignore[arg-type]
 
 
 def _layer(name: str) -> str:

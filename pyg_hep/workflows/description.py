@@ -11,6 +11,7 @@ from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
 from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.opening import Source, open_files
+from pyg_hep.io.species import name_of
 from pyg_hep.progress import progress_bar
 from pyg_hep.schema import EVENT_CLASSES
 
@@ -41,6 +42,8 @@ def info(data: Source, *, progress: bool = True) -> dict[str, Any]:
                     counts[field][name] += int(hits)
             for number in block.events.get("event_class", ()):
                 counts["events_by_class"][(*EVENT_CLASSES, "unknown")[number]] += 1
+            for code in block.events.get("pdg", ()):
+                counts["showers_by_particle"][name_of(code)] += 1
             if len(pos := block.hits["pos"]):
                 corners += [[along.min() for along in pos.T], [along.max() for along in pos.T]]
             bar.update(len(block.sizes))

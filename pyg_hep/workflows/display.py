@@ -13,6 +13,7 @@ from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
 from pyg_hep.io.opening import read_as_trained
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.replacing import require_own_output
+from pyg_hep.io.species import UNKNOWN, Particle, name_of
 from pyg_hep.models import Model, Segmenter
 from pyg_hep.models.generation.cells import showers_on_grid
 from pyg_hep.schema import CELL, IDENTIFIERS
@@ -31,6 +32,7 @@ def show(
     out: PathLike | None = None,
     model: Model | PathLike | None = "default",
     *,
+    particle: Particle | None = None,
     zoom: bool = True,
     overwrite: bool = False,
 ) -> "Figure":
@@ -43,12 +45,13 @@ def show(
         model: A model, anything that `load_model` takes, or None to draw only the file. The
             default is the bundled segmenter that suits the data, if there is one. A generator
             draws its own shower of the same particle below the file's.
+        particle: The name or PDG code of the shower's particle, if its file stores none.
         zoom: Show only the region of the interaction, and not all hits.
         overwrite: Replace `out` even if it is not one of our figures.
     """
     from pyg_hep import plot  # matplotlib is slow to import
 
-    dataset = open_dataset(data)
+    dataset = open_dataset(data).with_particle(particle)
     if not 0 <= event < len(dataset):
         raise InputError(
             f"{dataset.name}: has {len(dataset):,} events, counted from 0, so no event {event}"
@@ -98,6 +101,8 @@ def _showers(
     title = f"Shower {_place(dataset, shower)}"
     if "momentum" in shower:
         title += f": {float(shower.momentum):.3g} GeV"
+    if (code := int(shower.get("pdg", UNKNOWN))) != UNKNOWN:
+        title += f" {name_of(code)}"
     if "theta" in shower:
         title += f" at {float(shower.theta):.1f}\N{DEGREE SIGN}"
     cells = shower[CELL].pos.numpy()
@@ -111,7 +116,8 @@ def _showers(
     generator, files = generator_for(dataset, model)
     with naming(dataset.name):
         particle = showers_on_grid(shower, dataset.require_grid("drawing"))[0]
-        _, (_, cell, energy) = generator.draw(*particle, seed=0, first=event, steps=None)
+        drawn = generator.draw(*particle, seed=0, first=event, steps=None, pdg=code)
+    _, cell, energy = drawn.cells
     rows["Generated for the same particle"] = generator.output_grid, cell, energy
     return rows, files
 

@@ -1,10 +1,11 @@
 """Generates showers into a file."""
 
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError, naming
@@ -16,6 +17,7 @@ from pyg_hep.io.formats.padded_showers import ShowerWriter
 from pyg_hep.io.origin import Origin, chosen_seed, digest
 from pyg_hep.io.outputs import PathLike, atomic_file
 from pyg_hep.io.replacing import require_own_output
+from pyg_hep.io.species import UNKNOWN, Particle, code_of
 from pyg_hep.models import Model, ShowerGenerator
 from pyg_hep.models.generation.generator import DrawnShowers
 from pyg_hep.pretrained import DEFAULT_GENERATOR
@@ -36,6 +38,7 @@ def generate(
     momentum: float | None = None,
     theta: float | None = None,
     phi: float | None = None,
+    particle: Particle | None = None,
     events: int | None = None,
     seed: int | None = None,
     steps: int | None = None,
@@ -49,10 +52,13 @@ def generate(
     Args:
         out: The HDF5 file to write.
         model: A generator, or anything that `load_model` takes.
-        like: Files of showers. Each gives its momentum and theta to one new shower, in order.
+        like: Files of showers. Each gives its particle, with its momentum and angles, to one new
+            shower, in order.
         momentum: Or this momentum, in GeV, for `events` showers.
         theta: With `momentum`, in degrees. The default is drawn as in training.
-        phi: In degrees. The default is drawn as in training.
+        phi: In degrees. The default is what `like` stores, or else drawn as in training.
+        particle: A name such as `e-`, or a PDG code. A model of one species needs none. With
+            `like`, it is the option of `open_dataset`, for files that store no code.
         events: How many showers have `momentum`.
         seed: The same seed gives the same showers. The default is a fresh one, which the file
             stores.
@@ -68,36 +74,37 @@ def generate(
         `out`.
 
     Raises:
-        InputError: A particle is more than 1% outside the training range, or `like` has cells
-            that are off the model's grid.
+        InputError: A particle is more than 1% outside the training range, the model has not
+            learned its species, or `like` has cells that are off the model's grid.
     """
     if any(np.ndim(value) for value in (momentum, theta, phi) if value is not None):
         raise InputError(
             "expected one momentum, theta and phi; ShowerGenerator.generate takes many"
         )
-    thetas: NDArray | None
     if like is not None and momentum is None and theta is None and events is None:
-        dataset = open_dataset(like)
+        dataset = open_dataset(like).with_particle(particle)
         generator, inputs = generator_for(dataset, model, device)
         events = len(dataset)
-        momenta, thetas = _particles_like(dataset, generator)
+        asked = _particles_like(dataset, generator, phi)
     elif like is None and momentum is not None and events is not None and events > 0:
         generator, inputs = resolve_model(model, ShowerGenerator, device)
-        momenta = np.broadcast_to(momentum, events)
-        thetas = None if theta is None else np.broadcast_to(theta, events)
+        pdg = torch.tensor([UNKNOWN if particle is None else code_of(particle)])
+        generator.species.require_on_record(pdg)
+        given = {"momentum": momentum, "theta": theta, "phi": phi}
+        asked = {name: np.float64(value) for name, value in given.items() if value is not None}
+        asked["pdg"] = generator.species.checked(pdg).numpy()
     else:
         raise InputError("expected either like, or a momentum and a number of events above 0")
     require_own_output(out, "generate", "HDF5", overwrite, inputs)
     share = job_share(job, out, events)
     seed = chosen_seed(seed)
-    asked = (momentum, theta) if like is None else (momenta, thetas)
-    gun = np.array([momentum, theta, phi, steps], np.float64)
+    settings = [*asked, *map(np.asarray, asked.values()), steps]
     origin = Origin(
         command="generate",
         model=model_digest(generator),
-        request=digest(*asked, phi, events, steps),
+        request=digest(*settings, events),
         seed=seed,
-        particle=digest(gun) if like is None else None,
+        particle=digest(*settings) if like is None else None,
         job=job,
     )
 
@@ -106,8 +113,9 @@ def generate(
 
     def draw(first: int) -> DrawnShowers:
         rows = slice(first, min(first + size, share.stop))
-        angles = None if thetas is None else thetas[rows].copy()
-        return generator.draw(momenta[rows].copy(), angles, phi, seed, first, steps)
+        own = {name: np.broadcast_to(values, events)[rows].copy() for name, values in asked.items()}
+        angles = own.get("theta"), own.get("phi")
+        return generator.draw(own["momentum"], *angles, seed, first, steps, own["pdg"])
 
     with (
         atomic_file(out, inputs) as scratch,
@@ -128,14 +136,18 @@ def _writer_class(generator: ShowerGenerator) -> type[ShowerWriter]:
     return EpicCellsWriter if generator.output_grid == generator.grid else EpicImagesWriter
 
 
-def _particles_like(dataset: EventDataset, generator: ShowerGenerator) -> tuple[NDArray, NDArray]:
+def _particles_like(
+    dataset: EventDataset, generator: ShowerGenerator, phi: float | None
+) -> dict[str, Any]:
     """Checks the whole file first, so that a refusal does not come after hours of work."""
     grid = dataset.require_grid("generating")
-    particles = [np.empty((2, 0), np.float32)]
+    blocks = defaultdict(list)
     for block in dataset.blocks():
-        particles.append(np.stack([block.events["momentum"], block.events["theta"]]))
+        events = block.events
+        own_phi = events.get("phi") if phi is None else phi
         with naming(dataset.name):
-            generator.check(block.events["momentum"], block.events["theta"], None)
+            checked = generator.check(events["momentum"], events["theta"], own_phi, block.pdg)
             grid.locate(block.hits["pos"])
-    momentum, theta = np.concatenate(particles, axis=1)
-    return momentum, theta
+        for name, values in checked.items():
+            blocks[name].append(values.cpu().numpy())
+    return {name: np.concatenate(parts) for name, parts in blocks.items()}

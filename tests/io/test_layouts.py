@@ -264,7 +264,7 @@ def test_an_rntuple_reads_as_the_tree_does(tmp_path, nested):
     momentum = record("MCParticles.momentum", *"xyz")
     fields = {
         "Hits": hits,
-        "MCParticles": record("MCParticles", "generatorStatus", momentum=momentum),
+        "MCParticles": record("MCParticles", "PDG", "generatorStatus", momentum=momentum),
     }
     with uproot.recreate(path := tmp_path / "tuple.root") as file:
         file.mkrntuple("events", awkward.Array(fields if nested else branches))

@@ -37,6 +37,7 @@ def test_showers(name, collections, events, cells, energy):
     assert (pyg_hep.info(showers)["events"], len(first["cell"].x)) == (events, cells)
     assert float(first["cell"].x.sum()) == pytest.approx(energy, abs=2e-6)
     assert ("momentum" in first) == (name != EPIC)  # a collision has no one particle
+    assert first.get("pdg") == (None if name == EPIC else 22)
     assert f"({cells} hits" in pyg_hep.show(showers).subfigs[0].get_suptitle()
 
 

@@ -45,7 +45,7 @@ def test_missing_data_sets_are_explained_and_nothing_is_written(tmp_path, monkey
 @pytest.mark.parametrize(
     ("detector", "settings", "message"),
     [
-        ("calorimeter", {"particle": "pion"}, "pion is none of pi"),
+        ("calorimeter", {"particle": "pion"}, "pion is no PDG code, and none of pi"),
         ("calorimeter", {"momentum": (5, 1)}, "lower end"),
         ("calorimeter", {"cells": (10, 10, 10)}, "misses this grid"),
         ("calorimeter", {"cells": (0, 10, 10)}, "cells"),
@@ -83,6 +83,19 @@ def test_muons_in_another_grid_follow_the_recorded_direction(tmp_path):
         assert ((pos[:, :2] - line).abs().median(dim=0).values < pos.new_tensor([11, 9])).all()
         assert len(pos[:, 2].unique()) == 12
         assert 0.35e-3 < shower["cell"].x.median() < 0.8e-3  # 2 MeV a cm, in 3 mm of plastic
+
+
+@needs_geant4
+@pytest.mark.slow
+@pytest.mark.parametrize("detector", ["calorimeter", "tungsten"])
+def test_each_shower_of_a_mixed_gun_has_its_own_particle_s_code(detector, tmp_path):
+    settings = {"particle": ["e-", 13], "momentum": (2, 2), "seed": 0, "jobs": 1}
+    showers = pyg_hep.open_dataset(pyg_hep.simulate(detector, 10, tmp_path / "a.h5", **settings))
+    assert {int(shower.pdg) for shower in showers} == {11, 13}
+    for shower in showers:  # only a muon leaves as much in the back half as in the front
+        depth, energy = shower["cell"].pos[:, 2], shower["cell"].x[:, 0]
+        back = energy[depth > float(np.median(showers.geometry.depths))].sum() / energy.sum()
+        assert (back > 0.25) == (shower.pdg == 13)
 
 
 @needs_geant4

@@ -49,6 +49,8 @@ class CaloChallengeFile(ShowerFile):
         if stored and options.binning and read_binning(options, shape[1]).layers != grid.layers:
             raise file.error(f"stores its own binning, {grid}, but {options.binning} has another")
         self.geometry = grid
+        may_infer = stored is None and options.particle is None
+        self._binning_s_particle = _particle_of(grid, options) if may_infer else None
         self.open_table(None, **{_ENERGIES: file.column_length(_ENERGIES)})
 
     def read(self, first: int, last: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
@@ -56,6 +58,8 @@ class CaloChallengeFile(ShowerFile):
         events, hits = super().read(first, last)
         momentum = self.file.floats(_ENERGIES, first, last).ravel() / _MEV
         angles = dict.fromkeys(("theta", "phi"), np.zeros_like(momentum))
+        if self._binning_s_particle is not None:
+            events.setdefault("pdg", np.full(len(momentum), self._binning_s_particle))
         return {**events, "momentum": momentum, **angles}, hits
 
     def _cells(self, rows: NDArray) -> tuple[NDArray, NDArray]:
@@ -85,20 +89,41 @@ class CaloChallengeWriter(ShowerWriter):
 
 def read_binning(options: ReadOptions, voxels: int | None = None) -> Cylinder:
     """The XML's only binning, or that of `options.pid`, or the only one with that many voxels."""
+    found = _binnings(options)
+    chosen = [grid for pid, grid in found if options.pid is None or pid == str(options.pid)]
+    if len(set(chosen)) > 1:
+        chosen = [grid for grid in chosen if grid.voxel_count == voxels]
+    if len(set(chosen)) != 1:
+        offers = ", ".join(f"pid {pid} ({grid.voxel_count:,} voxels)" for pid, grid in found)
+        raise InputError(
+            f"{options.binning}: choose a binning with --pid; it has {offers or 'no Bin element'}"
+        )
+    return chosen[0]
+
+
+def _binnings(options: ReadOptions) -> list[tuple[str, Cylinder]]:
+    """The pid and the voxels of each of the XML's binnings."""
     assert options.binning is not None
     file = InputFile(options.binning)
     try:
         root = ElementTree.fromstring(file.read_bytes(0, _MAX_XML_BYTES))
     except (ElementTree.ParseError, LookupError) as error:
         raise file.error(f"not an XML file ({error})") from None
-    found = [(each.get("pid"), _cylinder(each, options, file.path)) for each in root.iter("Bin")]
-    chosen = [grid for pid, grid in found if options.pid is None or pid == str(options.pid)]
-    if len(set(chosen)) > 1:
-        chosen = [grid for grid in chosen if grid.voxel_count == voxels]
-    if len(set(chosen)) != 1:
-        offers = ", ".join(f"pid {pid} ({grid.voxel_count:,} voxels)" for pid, grid in found)
-        raise file.error(f"choose a binning with --pid; it has {offers or 'no Bin element'}")
-    return chosen[0]
+    return [(each.get("pid", ""), _cylinder(each, options, file.path)) for each in root.iter("Bin")]
+
+
+def _particle_of(grid: Cylinder, options: ReadOptions) -> int | None:
+    """The pid of the file's binning, if the XML tells particles apart by their binnings.
+
+    A lone binning is used for any particle, so its pid says nothing of the showers.
+    """
+    found = _binnings(options)
+    if len({pid for pid, _ in found}) < 2:
+        return None
+    if options.pid is not None:
+        return options.pid
+    pid, *others = {pid for pid, own in found if own == grid}
+    return int(pid) if pid.removeprefix("-").isdecimal() and not others else None
 
 
 def _cylinder(element: ElementTree.Element, options: ReadOptions, path: Path) -> Cylinder:

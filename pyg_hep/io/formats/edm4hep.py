@@ -19,6 +19,7 @@ __all__ = ["Edm4hepFile"]
 _FIELDS = "energy", "position.x", "position.y", "position.z", "cellID"
 _STATUS = "MCParticles.generatorStatus"
 _MOMENTUM = tuple(f"MCParticles.momentum.{axis}" for axis in "xyz")
+_CODE = "MCParticles.PDG"
 _HEADER = {"run": "EventHeader.runNumber", "evt": "EventHeader.eventNumber"}
 _SCAN_EVENTS = 4096
 _FIRST_SCAN = 16
@@ -47,7 +48,8 @@ class Edm4hepFile(Reader):
             entries = int(tree.num_entries)
         self._collections = self._choose(names)
         self.count_hits(entries, _SCAN_EVENTS, self._count)
-        self._events = self._particles(entries) if names >= {_STATUS, *_MOMENTUM} else {}
+        has_particles = names >= {_STATUS, *_MOMENTUM}
+        self._events = self._particles(entries, _CODE in names) if has_particles else {}
         for name, branch in _HEADER.items():
             if branch in names:
                 counts, numbers = self._flat(branch, 0, entries)
@@ -93,8 +95,9 @@ class Edm4hepFile(Reader):
     def _count(self, first: int, last: int) -> NDArray:
         return np.sum([self._flat(f"{c}.energy", first, last)[0] for c in self._collections], 0)
 
-    def _particles(self, entries: int) -> dict[str, NDArray]:
+    def _particles(self, entries: int, has_codes: bool) -> dict[str, NDArray]:
         vectors = [np.empty((0, 3))]
+        codes = [np.empty(0, np.int64)]
         first = 0
         step = _FIRST_SCAN
         while first < entries:
@@ -106,11 +109,14 @@ class Edm4hepFile(Reader):
                 return {}
             with self.file.reporting_damage():
                 columns = [self._flat(name, *rows)[1][generated] for name in _MOMENTUM]
+                if has_codes:
+                    codes.append(self._flat(_CODE, *rows)[1][generated])
             vectors.append(np.column_stack(columns))
             # An event may list thousands of particles, so the step follows their number.
             first = rows[1]
             step = max(len(counts) * (1 << 21) // len(status), 1)
-        return from_vectors(np.concatenate(vectors))
+        particles = from_vectors(np.concatenate(vectors))
+        return particles | {"pdg": np.concatenate(codes)} if has_codes else particles
 
     def _flat(self, name: str, first: int, last: int) -> tuple[NDArray, NDArray]:
         """The entries of a branch in each event, and all their values."""

@@ -93,8 +93,8 @@ class ShowerFile(Reader):
             lengths[particles] = found[0]
         self._particles = particles
         self._has_phi = particles is not None and "phi" in names
-        self._identifiers = [name for name in file.texts("identifiers") or () if name in names]
-        columns = [*self._identifiers, "phi"] if self._has_phi else self._identifiers
+        self._integers = [n for n in (*(file.texts("identifiers") or ()), "pdg") if n in names]
+        columns = [*self._integers, "phi"] if self._has_phi else self._integers
         file.common_length(columns, **{self.table: shape[0]}, **lengths)
         self._step = max(_READ_NUMBERS // max(math.prod(shape[1:]), 1), 1)
         self.count_hits(
@@ -108,7 +108,7 @@ class ShowerFile(Reader):
             for start in range(first, max(last, first + 1), self._step)
         ]
         energy, pos = (np.concatenate(column) for column in zip(*cells, strict=True))
-        events = {name: self.file.integers(name, first, last).ravel() for name in self._identifiers}
+        events = {name: self.file.integers(name, first, last).ravel() for name in self._integers}
         if self._particles is not None:
             particles = self.file.floats(self._particles, first, last)[:, :2].T.copy()
             events |= zip(("momentum", "theta"), particles, strict=False)
@@ -141,7 +141,7 @@ class ShowerWriter(HDF5Writer, ABC):
     def append(
         self, particles: Mapping[str, ArrayLike], shower: NDArray, cell: NDArray, energy: NDArray
     ) -> None:
-        """Add showers: each one's momentum, theta and phi, and the result of `Grid.read_out`."""
+        """Add showers: their momentum, angles and any pdg, and the result of `Grid.read_out`."""
         sizes = np.bincount(shower, minlength=np.size(particles["momentum"]))
         events = {name: np.asarray(values) for name, values in particles.items()}
         self._write_cells(HitColumns(sizes, events, {"x": energy[:, None]}), cell)
@@ -159,6 +159,8 @@ class ShowerWriter(HDF5Writer, ABC):
         self.require_readable(columns.sizes)
         for name, rows in datasets.items():
             self.extend(name, np.asarray(rows, np.float32))
+        if "pdg" in columns.events:
+            self.extend("pdg", columns.events["pdg"].astype(np.int32))
         self.extend_identifiers({n: columns.events[n] for n in IDENTIFIERS if n in columns.events})
 
     @staticmethod

@@ -54,6 +54,9 @@ class Step2PointFile(Reader):
             row, counts = primaries.rows_of(keys)
             if (counts == 1).all():
                 self._particles = from_vectors(file.floats("primary/momentum")[row])
+                if "pdg" in file.names("primary"):
+                    file.common_length(["primary/pdg"], **lengths)
+                    self._particles["pdg"] = file.integers("primary/pdg").ravel()[row]
         sizes = [
             len(np.unique(cells))
             for first, last in self._pieces(0, len(keys))

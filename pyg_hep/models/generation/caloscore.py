@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyg_hep import diffusion
 from pyg_hep.geometry import Calorimeter, Grid
@@ -59,6 +59,10 @@ class CaloScore(ShowerDesign):
         )
         self.scaler = LogitScaler(1, margin=1e-6)
         self.network = VoxelUNet(config.widths, config.blocks, condition_channels + layers)
+
+    def condition_readers(self) -> list[tuple[nn.Module, int]]:
+        """Each stage reads it beside the time."""
+        return [self.totals.time.condition_reader(), self.network.time.condition_reader()]
 
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure the ranges of the layers' energies and of the voxels' shares."""

@@ -8,11 +8,20 @@ from torch_geometric.data import HeteroData
 from torch_geometric.utils import scatter
 
 from pyg_hep.geometry import Calorimeter, Grid
+from pyg_hep.io.species import UNKNOWN
 from pyg_hep.ops.checks import batch_or_zeros
 from pyg_hep.schema import CELL
 from pyg_hep.translatable import translatable
 
-__all__ = ["Cells", "Particles", "axis_crossings", "repeat_each", "showers_on_grid", "total_count"]
+__all__ = [
+    "Cells",
+    "Particles",
+    "axis_crossings",
+    "pdg_codes",
+    "repeat_each",
+    "showers_on_grid",
+    "total_count",
+]
 
 
 class Particles(NamedTuple):
@@ -95,6 +104,11 @@ def showers_on_grid(
     phi = data.phi if "phi" in data else _centroid_phi(store.x * store.pos, shower, len(data.theta))
     particles = Particles(*(values.to(cells.energy) for values in (data.momentum, data.theta, phi)))
     return particles, cells
+
+
+def pdg_codes(data: HeteroData) -> Tensor:
+    """The code of each shower's particle, or `UNKNOWN`."""
+    return data.pdg if "pdg" in data else torch.full_like(data.momentum, UNKNOWN, dtype=torch.long)
 
 
 def _centroid_phi(weighted_pos: Tensor, shower: Tensor, showers: int) -> Tensor:

@@ -24,7 +24,7 @@ class ShowerDesign(nn.Module, ABC):
         config: The design's section of the config, as its `Config`.
         calorimeter: The boxes or the cylinder of the training data.
         condition_channels: The width of `condition`, which describes each particle by a few
-            numbers of order one.
+            numbers of order one. A model of several species has one more for each.
 
     Attributes:
         grid: The calorimeter's cell indices as a box, which a cylinder's rings and sectors fill
@@ -72,6 +72,14 @@ class ShowerDesign(nn.Module, ABC):
     def showers_per_draw(self) -> int:
         """How many showers `sample` is given at once. Too many overflow the processor's cache."""
         return 64
+
+    def condition_readers(self) -> list[tuple[nn.Module, int]]:
+        """Each linear layer that reads `condition`, and the input at which that starts.
+
+        Fine-tuning on other species keeps what these layers have learned. One that is not listed
+        starts afresh if its width changes.
+        """
+        return []
 
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure scales on a sample of showers, before training. Keep them in buffers."""

@@ -129,7 +129,7 @@ class ParticleRange(nn.Module):
         return self.quantiles[Particles._fields.index(name), rank]
 
     def forward(self, particles: Particles) -> Tensor:
-        """A design's `condition`: standardised log momentum and theta, cos phi and sin phi."""
+        """How `condition` starts: standardised log momentum and theta, cos phi and sin phi."""
         trained = torch.stack([self.quantiles[0].log(), self.quantiles[1]], dim=1)
         given = torch.stack([particles.momentum.log(), particles.theta], dim=1)
         standardised = (given - trained.mean(dim=0)) / trained.std(dim=0).clamp(min=0.05)

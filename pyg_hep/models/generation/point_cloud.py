@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import torch
 from pydantic import PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 from pyg_hep import diffusion, ops
@@ -71,6 +71,10 @@ class PointCloud(ShowerDesign):
         """The first stage draws no more hits than its scaler's range holds."""
         largest_totals = self.totals.scaler.low + self.totals.scaler.span
         return int(largest_totals[0].exp()) + 1
+
+    def condition_readers(self) -> list[tuple[nn.Module, int]]:
+        """Each stage reads it beside the time."""
+        return [self.totals.time.condition_reader(), self.network.time.condition_reader()]
 
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure the ranges of the totals and of the points."""

@@ -15,6 +15,7 @@ from pyg_hep.io.formats.calo_challenge import read_binning
 from pyg_hep.io.formats.tables import event_truth
 from pyg_hep.io.formats.tables.roles import (
     CELL_ROLES,
+    CODE_ROLE,
     EVENT_TRUTH_ROLE,
     HIT_ROLES,
     PARTICLE_ROLES,
@@ -28,6 +29,7 @@ from pyg_hep.io.labels import Labels, is_whole, view_names
 from pyg_hep.io.numbers import as_floats, as_integers
 from pyg_hep.io.options import MAX_CLASSES
 from pyg_hep.io.reader import Reader
+from pyg_hep.io.species import MAX_CODE
 from pyg_hep.schema import EVENT_CLASSES, IDENTIFIERS, NONE, NOVA_CLASSES, NOVA_VIEWS, WIRE_VIEWS
 
 __all__ = ["Column", "HitTable"]
@@ -87,6 +89,7 @@ class HitTable(Reader):
         whole = [role for role in (*IDENTIFIERS, "event") if role in self._names]
         particle = [role for role in PARTICLE_ROLES if role in self._names]
         particle = particle if {"momentum", "theta"} <= set(particle) else []
+        particle += [CODE_ROLE] if CODE_ROLE in self._names else []
         self._seen: dict[str, Counter[str]] = {"view": Counter(), "label": Counter()}
         self._counts: list[int] = []
         self._empty_rows: list[NDArray] = []
@@ -97,12 +100,14 @@ class HitTable(Reader):
         # The scan held these numbers as their bits.
         for number, role in enumerate(facts, start=len(whole)):
             self._events[role] = keys[:, number].astype(np.int32).view(np.float32)
+        if CODE_ROLE in self._events:
+            self._events["pdg"] = self._events.pop(CODE_ROLE).view(np.int32)
         if facts:
             distinct, counts = np.unique(keys[:, : len(whole)], axis=0, return_counts=True)
             if (counts > 1).any():
                 raise self.file.error(
                     f"the rows of event {describe_key(distinct[counts.argmax()])} differ in "
-                    f"their {'momentum or angles' if particle else 'event truth'}"
+                    f"their {'momentum, angles or particle' if particle else 'event truth'}"
                 )
         ptr = ptr - np.searchsorted(np.concatenate(self._empty_rows), ptr)
         self.set_events(np.diff(ptr), self._events.pop("event"))
@@ -169,6 +174,11 @@ class HitTable(Reader):
 
     def _fact(self, role: str, column: Column) -> NDArray:
         """A number that describes a whole event. Only event truth may be blank."""
+        if role == CODE_ROLE:
+            codes = self._integers(role, column)
+            if (np.abs(codes) > MAX_CODE).any():
+                raise self.file.error(f"{self._names[role]} has a PDG code out of range")
+            return codes.astype(np.int32)
         if role in PARTICLE_ROLES:
             return self._floats(role, column)
         if role == event_truth.EVENT_CLASS:

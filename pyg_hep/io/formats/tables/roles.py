@@ -8,6 +8,7 @@ from pyg_hep.schema import IDENTIFIERS
 
 __all__ = [
     "CELL_ROLES",
+    "CODE_ROLE",
     "EVENT_TRUTH_ROLE",
     "HIT_ROLES",
     "PARTICLE_ROLES",
@@ -23,10 +24,11 @@ HIT_ROLES = ("view", "plane", "cell", "value")
 TRUTH_ROLES = ("label", "prong")
 CELL_ROLES = ("energy", "x", "y", "z")
 PARTICLE_ROLES = ("momentum", "theta", "phi")
+CODE_ROLE = "primary_pdg"  # a column called pdg is usually that of the particle that made the hit
 EVENT_TRUTH_ROLE = re.compile(
     r"true_event_(class|energy)|true_vertex_(?P<view>.+)_(?P<axis>plane|cell)"
 )
-_LAYOUTS = {HIT_ROLES: TRUTH_ROLES, CELL_ROLES: PARTICLE_ROLES}
+_LAYOUTS = {HIT_ROLES: TRUTH_ROLES, CELL_ROLES: (*PARTICLE_ROLES, CODE_ROLE)}
 _OTHER_NAMES = {
     "event": ("event_id", "eventid", "event_number"),
     "plane": ("time", "tick"),
@@ -99,7 +101,7 @@ def are_names(row: Sequence[str], rather_than: Sequence[str]) -> bool:
 
 def holds_numbers(name: str) -> bool:
     """Whether a column of this name has a role that no word can fill."""
-    roles = {"event", *IDENTIFIERS, *HIT_ROLES, *CELL_ROLES, *PARTICLE_ROLES} - {"view"}
+    roles = {"event", *IDENTIFIERS, *HIT_ROLES, *CELL_ROLES, *_LAYOUTS[CELL_ROLES]} - {"view"}
     return any(plain(name) in (role, *_OTHER_NAMES.get(role, ())) for role in roles)
 
 

@@ -11,7 +11,7 @@ from pyg_hep.geometry import Geometry, PixelMap
 from pyg_hep.io.formats.padded_showers import write_geometry
 from pyg_hep.io.formats.tables import event_truth
 from pyg_hep.io.formats.tables.arrow_files import METADATA_KEY, TableDescription
-from pyg_hep.io.formats.tables.roles import PARTICLE_ROLES
+from pyg_hep.io.formats.tables.roles import CODE_ROLE, PARTICLE_ROLES
 from pyg_hep.io.formats.tables.spreadsheet import quoted
 from pyg_hep.io.hits import HitColumns
 from pyg_hep.schema import EVENT_CLASSES, IDENTIFIERS, NONE
@@ -55,6 +55,8 @@ class TableWriter:
         names = [name for name in (*IDENTIFIERS, *PARTICLE_ROLES) if name in columns.events]
         table = {"event": columns.events["event_id"][event]}
         table |= {name: columns.events[name][event] for name in names}
+        if "pdg" in columns.events:
+            table[CODE_ROLE] = columns.events["pdg"][event]
         if "vertex" in columns.events:
             truth = event_truth.to_table(columns.events, self._description.views or ())
             table |= {name: values[event] for name, values in truth.items()}

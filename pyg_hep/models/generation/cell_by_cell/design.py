@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import torch
 from pydantic import PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pyg_hep import ops
@@ -63,7 +63,7 @@ class CellByCell(ShowerDesign):
     ) -> None:
         super().__init__(config, calorimeter, condition_channels)
         self.network = CellNetwork(
-            self.grid, config.width, config.summed_channels, config.energy_bins
+            self.grid, config.width, config.summed_channels, config.energy_bins, condition_channels
         )
         for name in "mean_hits", "max_hits", "max_level", "max_response", "mean_response":
             self.register_buffer(name, torch.ones(()))
@@ -78,6 +78,12 @@ class CellByCell(ShowerDesign):
         """Many, since each step of the loop does little work for one shower."""
         words_per_shower = self.network.hit_map.size + 2 * NUMBERS_PER_CELL * self.most_cells
         return max(min(_MOST_SHOWERS_PER_DRAW, _WORDS_PER_DRAW // words_per_shower), 1)
+
+    def condition_readers(self) -> list[tuple[nn.Module, int]]:
+        """It leads the features of the axis, which are these layers' last inputs."""
+        network = self.network
+        readers = network.embed, network.x_stage.mix
+        return [(layer, layer.in_features - network.axis_channels) for layer in readers]
 
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure the typical and the greatest number of hits and energy."""

@@ -104,6 +104,7 @@ class CellNetwork(nn.Module):
         width: The length of the hidden vector.
         summed_channels: How many numbers of a cell's description enter the running sums.
         energy_bins: The classes of the energy stage.
+        condition_channels: The numbers that describe a particle.
     """
 
     x_offset_terms: Tensor
@@ -114,7 +115,14 @@ class CellNetwork(nn.Module):
     distance: Tensor
     first_rows: Tensor
 
-    def __init__(self, grid: Grid, width: int, summed_channels: int, energy_bins: int) -> None:
+    def __init__(
+        self,
+        grid: Grid,
+        width: int,
+        summed_channels: int,
+        energy_bins: int,
+        condition_channels: int,
+    ) -> None:
         super().__init__()
         nx, ny, layers = grid.shape
         self.width = width
@@ -127,12 +135,13 @@ class CellNetwork(nn.Module):
 
         past_channels = len(DECAYS) * summed_channels + COUNT_CHANNELS + self.description_channels
         advances = layers + 2
-        self.embed = nn.Linear(past_channels + AXIS_CHANNELS, width)
+        self.axis_channels = condition_channels + AXIS_CHANNELS
+        self.embed = nn.Linear(past_channels + self.axis_channels, width)
         self.layer_stage = _Stage(width, width, advances)
         self.of_layer = _learned_rows(layers + 1, width)
         self.layer_bias = _Table(_advance_prior(layers))
 
-        self.x_stage = _Stage(width + PATCH_CHANNELS + AXIS_CHANNELS, width, terms)
+        self.x_stage = _Stage(width + PATCH_CHANNELS + self.axis_channels, width, terms)
         self.of_advance = _learned_rows(advances, width)
 
         self.y_stage = _Stage(width, width, terms)

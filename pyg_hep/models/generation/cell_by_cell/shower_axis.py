@@ -12,14 +12,15 @@ from pyg_hep.models.generation.cells import Particles, axis_crossings
 
 __all__ = ["AXIS_CHANNELS", "ShowerAxis"]
 
-AXIS_CHANNELS = 9
+AXIS_CHANNELS = 5
+"""The features of an axis, beside those of its particle."""
 
 
 class ShowerAxis(NamedTuple):
     """One row for each `shower * (layers + 1) + layer`. x and y include the hit map's margin."""
 
     features: Tensor
-    """The particle, the depth, and where the axis lies within its cell, (rows, AXIS_CHANNELS)."""
+    """The particle, the depth, and where the axis lies within its cell."""
     pos: Tensor
     """x and y in cells, (rows, 2)."""
     nearest_x: Tensor
@@ -40,7 +41,8 @@ class ShowerAxis(NamedTuple):
 
         momentum_and_theta = condition[:, :2]
         direction = fold.vector(condition[:, 2:4])
-        particle = torch.cat([momentum_and_theta, 3 * direction - 2], dim=1)
+        species = condition[:, 4:]
+        particle = torch.cat([momentum_and_theta, 3 * direction - 2, species], dim=1)
         grid_layer = torch.arange(-1, rows - 1, device=condition.device).unsqueeze(1)
         depth = 4 * grid_layer / rows - 2
         features = [

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyg_hep import diffusion, ops
 from pyg_hep.geometry import Calorimeter
@@ -87,6 +87,11 @@ class Layered(ShowerDesign):
     def most_cells(self) -> int:
         """Every layer as full as the first stage can make it."""
         return self.profile.max_hits * self.grid.shape[2]
+
+    def condition_readers(self) -> list[tuple[nn.Module, int]]:
+        """It leads each layer's features, which follow a point's noisy offset and energy."""
+        point_reader = self.network.embed[0], NOISY_OFFSET_CHANNELS + 1
+        return [(self.profile.embed, 0), point_reader, self.network.time.condition_reader()]
 
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure the first stage's scales, and the mean number of hits."""
