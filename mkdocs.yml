@@ -42,6 +42,7 @@ nav:
       - own_model.md
       - scale.md
       - export.md
+      - geant4.md
       - simulation.md
   - Layers:
       - layers.md
