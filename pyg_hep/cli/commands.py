@@ -26,14 +26,14 @@ __all__ = [
 
 def info(options: Namespace) -> None:
     """Check files, and say what they hold."""
-    print(format_fields(pyg_hep.info(_open(options.files, options), progress=not options.quiet)))
+    print(format_fields(pyg_hep.info(_source(options.files, options), progress=not options.quiet)))
 
 
 def show(options: Namespace) -> None:
     """Draw an event, with true and predicted classes and prongs, or a shower."""
     model = {"model": None} if options.model == "none" else _given(options, "model")
     settings = {"zoom": not options.whole, "overwrite": options.overwrite}
-    pyg_hep.show(_open(options.files, options), options.event, options.out, **model, **settings)
+    pyg_hep.show(_source(options.files, options), options.event, options.out, **model, **settings)
     print(f"wrote {options.out}")
 
 
@@ -66,7 +66,7 @@ def sweep(options: Namespace) -> None:
 def convert(options: Namespace) -> None:
     """Write events in a layout that other tools read."""
     settings = _given(options, "allow_loss", "overwrite") | {"progress": not options.quiet}
-    counts = pyg_hep.convert(_open(options.files, options), options.out, options.to, **settings)
+    counts = pyg_hep.convert(_source(options.files, options), options.out, options.to, **settings)
     print(f"{format_fields(counts)}\nwrote {options.out}")
 
 
@@ -74,7 +74,7 @@ def predict(options: Namespace) -> None:
     """Give each hit a class and a prong, and each event a vertex, a class and an energy."""
     settings = _given(options, "model", "batch_size", "job", "device", "overwrite")
     pyg_hep.predict(
-        _open(options.files, options), options.out, **settings, progress=not options.quiet
+        _source(options.files, options), options.out, **settings, progress=not options.quiet
     )
     print(f"wrote {options.out}")
 
@@ -86,7 +86,7 @@ def generate(options: Namespace) -> None:
     ):
         raise InputError("--momentum needs --events, and --like takes no --events or --theta")
     names = "model", "momentum", "theta", "phi", "events", "seed", "steps", "job", "device"
-    like = options.like and _open(options.like, options)
+    like = options.like and _source(options.like, options)
     pyg_hep.generate(
         options.out,
         like=like,
@@ -110,7 +110,7 @@ def simulate(options: Namespace) -> None:
 def evaluate(options: Namespace) -> None:
     """Score predictions against truth, or generated showers against Geant4's."""
     scores = pyg_hep.evaluate(
-        _open(options.truth, options),
+        _source(options.truth, options),
         options.result,
         options.out,
         overwrite=options.overwrite,
@@ -129,19 +129,15 @@ def export(options: Namespace) -> None:
     print(f"wrote {options.out}")
 
 
-def _open(files: Any, options: Namespace) -> Any:
-    from pyg_hep.io.opening import open_files
+def _source(files: Any, options: Namespace) -> Any:
+    from pyg_hep.io.opening import Unopened
 
-    return open_files(files, **reading_options(options))
+    return Unopened(files, reading_options(options))
 
 
 def _run_inputs(options: Namespace) -> tuple[Any, Any, str]:
     """The config, the data and the folder of `train` or `sweep`."""
-    from pyg_hep.train.config import load_config
-    from pyg_hep.train.run import open_training_data
-
-    config = load_config(options.config)
-    return config, open_training_data(options.data, config, **reading_options(options)), options.out
+    return options.config, _source(options.data, options), options.out
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:

@@ -157,7 +157,7 @@ def _generate_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--events", type=_positive(int), metavar="N", help="how many showers have --momentum")
     add("--out", required=True, metavar="GEN.h5", help="the file to write")
-    add("--model", help=f"{_MODEL} (default: epic-showers)")
+    add("--model", help=f"{_MODEL} (default: the bundled one that suits --like, or epic-showers)")
     add(
         "--seed",
         type=int,

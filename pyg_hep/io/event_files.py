@@ -74,7 +74,8 @@ class EventFiles:
     @property
     def inputs(self) -> list[Path]:
         """Every file that is read, which no output may replace."""
-        return [*self.paths, *filter(None, [self.options.binning])]
+        binning = self.options.binning
+        return [*self.paths, binning] if isinstance(binning, Path) else [*self.paths]
 
     @property
     def features(self) -> tuple[str, ...]:

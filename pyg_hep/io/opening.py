@@ -3,8 +3,9 @@
 import copy
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,8 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pyg_hep.errors import InputError
+from pyg_hep.geometry import Cylinder, Geometry
 from pyg_hep.io.event_files import EventFiles
 from pyg_hep.io.formats.arrays import column_names, open_arrays
+from pyg_hep.io.formats.calo_challenge import NeedsBinning
 from pyg_hep.io.hdf5 import HDF5File
 from pyg_hep.io.options import ReadOptions
 from pyg_hep.io.origin import in_job_order
@@ -21,9 +24,25 @@ from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.reader import Reader
 from pyg_hep.io.readers import on_grid, open_reader
 
-__all__ = ["Source", "expand_paths", "open_files", "read_as_trained"]
+__all__ = [
+    "Source",
+    "Unopened",
+    "expand_paths",
+    "open_files",
+    "open_with_known_binning",
+    "read_as_trained",
+]
 
-Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventFiles
+
+@dataclass(frozen=True)
+class Unopened:
+    """Files and the user's options, for a call that may know more about them, from a model."""
+
+    paths: PathLike | Sequence[PathLike]
+    options: Mapping[str, Any]
+
+
+Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventFiles | Unopened
 Files = TypeVar("Files", bound=EventFiles)
 
 _USUAL_FEATURES = ("rms",)
@@ -31,6 +50,8 @@ _USUAL_FEATURES = ("rms",)
 
 def open_files(source: Source, **options: Any) -> EventFiles:
     """`open_dataset` for work that needs no torch, which takes seconds to import."""
+    if isinstance(source, Unopened):
+        return open_files(source.paths, **{**options, **source.options})
     if isinstance(source, EventFiles):
         if options:
             raise ValueError("the data set is open already, so it takes no options")
@@ -44,6 +65,22 @@ def open_files(source: Source, **options: Any) -> EventFiles:
     if features is None:
         features = tuple(n for n in _USUAL_FEATURES if all(own.has_feature(n) for own in readers))
     return EventFiles([_ready(reader, features, len(readers) > 1) for reader in readers])
+
+
+def open_with_known_binning(
+    source: Source, known: Iterable[Geometry], **options: Any
+) -> EventFiles:
+    """`open_files`. A file that needs a binning gets the first of `known` with as many voxels.
+
+    `known` is not looked at otherwise, so it may be a generator that does real work.
+    """
+    try:
+        return open_files(source, **options)
+    except NeedsBinning as error:
+        for geometry in known:
+            if isinstance(geometry, Cylinder) and geometry.voxel_count == error.voxels:
+                return open_files(source, **options | {"binning": geometry})
+        raise
 
 
 def read_as_trained(

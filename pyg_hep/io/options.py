@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
 
-from pyg_hep.geometry import EPIC, Grid
+from pyg_hep.geometry import EPIC, Cylinder, Grid
 from pyg_hep.io.species import code_of
 from pyg_hep.io.yaml_text import parse_yaml
 from pyg_hep.settings import Settings
@@ -30,10 +30,10 @@ class ReadOptions(Settings):
 
     Attributes:
         collections: EDM4hep: the collections of calorimeter hits to read.
-        binning: CaloChallenge: the XML file of its voxels.
+        binning: CaloChallenge: the XML file of its voxels, or a `Cylinder`.
         pid: The particle code of the binning to use, if the XML file has several.
         threshold: With `binning`: the least energy that counts, in GeV. The default is the
-            challenge's own cut for its data sets, and otherwise 1 keV.
+            cylinder's, or the challenge's own cut for its data sets, and otherwise 1 keV.
         particle: Showers: the name or PDG code of their particle, for files that store none. A
             file that stores another is refused. `unknown` ignores what the files store.
         grid: The boxes to sum cell lists into, or the grid of an ePIC file that stores none:
@@ -53,7 +53,7 @@ class ReadOptions(Settings):
     """
 
     collections: Names | None = None
-    binning: Path | None = None
+    binning: Path | Cylinder | None = None
     pid: int | None = None
     threshold: PositiveFloat | None = None
     particle: Annotated[int, BeforeValidator(code_of)] | None = None

@@ -12,6 +12,7 @@ __all__ = [
     "SEGMENTERS",
     "bundled_models",
     "bundled_segmenter",
+    "default_generators",
     "sample_path",
 ]
 
@@ -37,6 +38,11 @@ def bundled_segmenter(views: Collection[str]) -> str:
     raise InputError(
         f"has the views {', '.join(views)}, but {offer}; train a model, and name it with --model"
     )
+
+
+def default_generators() -> list[str]:
+    """The best bundled generator of each calorimeter. Its name is `<calorimeter>-showers`."""
+    return [name for name in bundled_models() if name.endswith("-showers")]
 
 
 def sample_path(name: str = "nova") -> Path:

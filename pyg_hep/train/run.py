@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.devices import choose_device
 from pyg_hep.errors import InputError
+from pyg_hep.io.opening import open_with_known_binning
 from pyg_hep.io.outputs import PathLike
-from pyg_hep.models import Model
+from pyg_hep.models import Model, ShowerGenerator
 from pyg_hep.pretrained import load_model
 from pyg_hep.pretrained.model_file import require_rebuildable
 from pyg_hep.train.checkpoint import Checkpoint
@@ -93,10 +94,10 @@ def train_model(
     run = run.overridden(**overrides, device=device)
     choose_device(run.training.device)
     cluster = launched_cluster(run.training)
-    dataset = open_training_data(data, run)
 
     saved = next((path for path in (folder.model, folder.checkpoint) if path.exists()), None)
     source = _model_to_start_from(run.training.init, saved or init)
+    dataset = open_training_data(data, run, source)
     if source is not None:
         run = with_design_of(run, source, dataset)
     dataset = _with_needed_features(dataset, run)
@@ -118,11 +119,15 @@ def train_model(
     return state.model.cpu().eval()
 
 
-def open_training_data(data: Source, config: RunConfig, **options: Any) -> EventDataset:
-    """Open files with the config's `data` settings, which `options` override."""
+def open_training_data(
+    data: Source, config: RunConfig, source: Model | None = None
+) -> EventDataset:
+    """Open files with the config's `data` settings. The model `source` may supply their binning."""
     if isinstance(data, EventDataset):
         return data
-    return open_dataset(data, **config.data.model_dump(exclude_defaults=True) | options)
+    known = [source.grid] if isinstance(source, ShowerGenerator) else []
+    options = config.data.model_dump(exclude_defaults=True)
+    return open_dataset(open_with_known_binning(data, known, **options))
 
 
 def _settings_for_init(init: PathLike | Model | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Draws one event or shower of a file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,11 @@ from torch_geometric.data import HeteroData
 from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import Calorimeter, FreeCells, PixelMap
-from pyg_hep.io.opening import read_as_trained
+from pyg_hep.io.opening import open_with_known_binning, read_as_trained
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.replacing import require_own_output
 from pyg_hep.io.species import UNKNOWN, Particle, name_of
-from pyg_hep.models import Model, Segmenter
+from pyg_hep.models import Model, Segmenter, ShowerGenerator
 from pyg_hep.models.generation.cells import showers_on_grid
 from pyg_hep.schema import CELL, IDENTIFIERS
 from pyg_hep.workflows.models import generator_for, resolve_model, segmenter_for
@@ -51,7 +52,7 @@ def show(
     """
     from pyg_hep import plot  # matplotlib is slow to import
 
-    dataset = open_dataset(data).with_particle(particle)
+    dataset = open_dataset(open_with_known_binning(data, _grid_of(model))).with_particle(particle)
     if not 0 <= event < len(dataset):
         raise InputError(
             f"{dataset.name}: has {len(dataset):,} events, counted from 0, so no event {event}"
@@ -67,6 +68,12 @@ def show(
         require_own_output(out, "show", "an image", overwrite, inputs)
         plot.save_figure(figure, out, inputs)
     return figure
+
+
+def _grid_of(model: Model | PathLike | None) -> Iterator[Calorimeter]:
+    """The model is loaded only if a file of showers needs its binning."""
+    if model not in (None, "default"):
+        yield resolve_model(model, ShowerGenerator)[0].grid
 
 
 def _default_segmenter(dataset: EventDataset) -> Segmenter | None:
@@ -113,7 +120,7 @@ def _showers(
     rows = {title: (grid, cells, energy)}
     if model is None:
         return rows, dataset.inputs
-    generator, files = generator_for(dataset, model)
+    generator, _, files = generator_for(dataset, model)
     with naming(dataset.name):
         particle = showers_on_grid(shower, dataset.require_grid("drawing"))[0]
         drawn = generator.draw(*particle, seed=0, first=event, steps=None, pdg=code)

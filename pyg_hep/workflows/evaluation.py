@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pyg_hep.errors import InputError
-from pyg_hep.geometry import PixelMap
-from pyg_hep.io.opening import Source, expand_paths, open_files
+from pyg_hep.geometry import Geometry, PixelMap
+from pyg_hep.io.formats.calo_challenge import NeedsBinning
+from pyg_hep.io.opening import Source, expand_paths, open_files, open_with_known_binning
 from pyg_hep.io.outputs import PathLike, atomic_files, real_path
 from pyg_hep.io.replacing import is_own_output, require_own_output
 from pyg_hep.workflows.score_segmentation import SegmentationScorer
@@ -42,8 +43,8 @@ def evaluate(
     Returns:
         What `metrics.json` holds. A score that the sample cannot define is None.
     """
-    dataset = open_files(truth)
     results = _named(result)
+    dataset = open_with_known_binning(truth, _stored_geometries(results.values()))
     inputs = [*dataset.inputs, *expand_paths(list(results.values()))]
     kind = SegmentationScorer if isinstance(dataset.geometry, PixelMap) else ShowerScorer
     if out is not None:
@@ -67,6 +68,14 @@ def evaluate(
             if is_own_output(earlier, "evaluate", "an image"):
                 earlier.unlink()  # it shows another result
     return metrics
+
+
+def _stored_geometries(results: Iterable[PathLike]) -> Iterator[Geometry]:
+    for result in results:
+        try:
+            yield open_files(expand_paths(result)[0]).geometry
+        except NeedsBinning:
+            continue
 
 
 def _named(result: PathLike | Sequence[PathLike] | Mapping[str, PathLike]) -> dict[str, PathLike]:

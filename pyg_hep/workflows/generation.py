@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyg_hep.data import EventDataset, Source, open_dataset
+from pyg_hep.data import EventDataset, Source
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import Cylinder
 from pyg_hep.io.formats.calo_challenge import CaloChallengeWriter
@@ -32,7 +32,7 @@ __all__ = ["generate"]
 
 def generate(
     out: PathLike,
-    model: Model | PathLike = DEFAULT_GENERATOR,
+    model: Model | PathLike | None = None,
     *,
     like: Source | None = None,
     momentum: float | None = None,
@@ -51,7 +51,8 @@ def generate(
 
     Args:
         out: The HDF5 file to write.
-        model: A generator, or anything that `load_model` takes.
+        model: A generator, or anything that `load_model` takes. The default is the bundled one for
+            the calorimeter of `like`, or else `epic-showers`.
         like: Files of showers. Each gives its particle, with its momentum and angles, to one new
             shower, in order.
         momentum: Or this momentum, in GeV, for `events` showers.
@@ -82,12 +83,11 @@ def generate(
             "expected one momentum, theta and phi; ShowerGenerator.generate takes many"
         )
     if like is not None and momentum is None and theta is None and events is None:
-        dataset = open_dataset(like).with_particle(particle)
-        generator, inputs = generator_for(dataset, model, device)
+        generator, dataset, inputs = generator_for(like, model, device)
         events = len(dataset)
-        asked = _particles_like(dataset, generator, phi)
+        asked = _particles_like(dataset.with_particle(particle), generator, phi)
     elif like is None and momentum is not None and events is not None and events > 0:
-        generator, inputs = resolve_model(model, ShowerGenerator, device)
+        generator, inputs = resolve_model(model or DEFAULT_GENERATOR, ShowerGenerator, device)
         pdg = torch.tensor([UNKNOWN if particle is None else code_of(particle)])
         generator.species.require_on_record(pdg)
         given = {"momentum": momentum, "theta": theta, "phi": phi}

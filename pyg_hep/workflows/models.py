@@ -7,12 +7,16 @@ from typing import TypeVar
 from torch_geometric.data import HeteroData
 from torch_geometric.transforms import Compose
 
-from pyg_hep.data import EventDataset
+from pyg_hep.data import EventDataset, Source, open_dataset
 from pyg_hep.devices import choose_device
 from pyg_hep.errors import InputError, naming
+from pyg_hep.geometry import Calorimeter, Cylinder
+from pyg_hep.io.formats.calo_challenge import NeedsBinning
+from pyg_hep.io.opening import open_with_known_binning
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.models import Model, Segmenter, ShowerGenerator
 from pyg_hep.pretrained import bundled_segmenter, load_model, model_path
+from pyg_hep.pretrained.bundled import default_generators
 from pyg_hep.workflows.suitability import require_same_units
 
 __all__ = ["generator_for", "resolve_model", "segmenter_for"]
@@ -71,11 +75,36 @@ def _round_positions(event: HeteroData) -> HeteroData:
 
 
 def generator_for(
-    dataset: EventDataset, model: Model | PathLike, device: str | None = None
-) -> tuple[ShowerGenerator, list[Path]]:
-    """A generator on the data's grid, and all the files that an output must not replace."""
+    data: Source, model: Model | PathLike | None, device: str | None = None
+) -> tuple[ShowerGenerator, EventDataset, list[Path]]:
+    """A generator on the data's grid, the open data, and the files that are read.
+
+    With no `model`, it is the bundled one for the data's calorimeter. A file that stores no
+    binning gets the generator's.
+    """
+    offered = default_generators() if model is None else [model]
+    generators = [resolve_model(each, ShowerGenerator, device) for each in offered]
+    grids = [generator.grid for generator, _ in generators]
+    if model is None:
+        offer = " and ".join(f"{name} has {own}" for name, own in zip(offered, grids, strict=True))
+        offer += "; train a model, and name it with --model"
+    else:
+        offer = f"the model's grid has {grids[0]}"
+    try:
+        dataset = open_dataset(open_with_known_binning(data, grids))
+    except NeedsBinning as error:
+        found = f"{error.path}: has {error.voxels:,} voxels a shower"
+        raise InputError(f"{found}, but {offer}") from None
     grid = dataset.require_showers("a generator")
-    generator, files = resolve_model(model, ShowerGenerator, device)
-    if grid not in (generator.grid, generator.grid.voxels()):
-        raise InputError(f"{dataset.name}: has {grid}, but the model's grid has {generator.grid}")
-    return generator, [*files, *dataset.inputs]
+    for generator, files in generators:
+        if _has_cells_of(dataset, generator.grid):
+            return generator, dataset, [*files, *dataset.inputs]
+    raise InputError(f"{dataset.name}: has {grid}, but {offer}")
+
+
+def _has_cells_of(dataset: EventDataset, grid: Calorimeter) -> bool:
+    """A cylinder's threshold is only an option for reading, so it counts if the user gave one."""
+    own = dataset.geometry
+    if isinstance(own, Cylinder) and dataset.options.threshold is None:
+        own = own.model_copy(update={"threshold": grid.threshold})
+    return own in (grid, grid.voxels())

@@ -7,7 +7,7 @@ import numpy as np
 
 from pyg_hep.errors import InputError
 from pyg_hep.io.event_files import EventFiles
-from pyg_hep.io.opening import open_files
+from pyg_hep.io.opening import open_with_known_binning
 from pyg_hep.io.origin import in_job_order
 from pyg_hep.io.outputs import PathLike
 from pyg_hep.io.species import UNKNOWN, name_of, names_of
@@ -27,7 +27,10 @@ class ShowerScorer:
         truth.require_grid("comparing", particles=False)
         truth.require_fields("comparing", "momentum")
         options = truth.options.model_dump(exclude_none=True)
-        files = {name: open_files(path, **options) for name, path in results.items()}
+        files = {
+            name: open_with_known_binning(path, [truth.geometry], **options)
+            for name, path in results.items()
+        }
         for data in files.values():
             in_job_order([reader.file for reader in data.readers], one_result=True)
         self._truth, species = _summarize(truth)

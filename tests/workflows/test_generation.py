@@ -142,7 +142,7 @@ def test_another_grid_or_range_is_refused_and_leaves_nothing(geant4, tmp_path):
     fine = EPIC.model_copy(update={"pitch": (50.0, 50.0, 23.4)}).model_dump_json()
     shifted = columns["hcal_cells"] + np.array([0, 30, 0, 0, 0], np.float32)
     for change, attributes, message in (
-        ({}, {"grid": fine}, "50 x 50 x 23.4 mm.* but the model's grid has .* 100 x 100"),
+        ({}, {"grid": fine}, "50 x 50 x 23.4 mm.* but epic-showers has .* 100 x 100"),
         ({"hcal_cells": shifted}, {}, "is off the grid"),
         (
             {"cluster": columns["cluster"] * [3, 1, 1, 1]},

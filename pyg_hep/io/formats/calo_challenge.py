@@ -14,7 +14,7 @@ from pyg_hep.io.hits import HitColumns
 from pyg_hep.io.input_file import InputFile
 from pyg_hep.io.options import ReadOptions
 
-__all__ = ["CaloChallengeFile", "CaloChallengeWriter", "read_binning"]
+__all__ = ["CaloChallengeFile", "CaloChallengeWriter", "NeedsBinning", "read_binning"]
 
 _ENERGIES = "incident_energies"
 _MEV = np.float32(1000)
@@ -22,6 +22,13 @@ _MAX_XML_BYTES = 1 << 22
 _MAX_VOXELS = 1 << 24
 # In GeV, by the voxels of dataset 1's photons and pions, and of datasets 2 and 3.
 _OFFICIAL_CUTS = {368: 1e-3, 533: 1e-3, 6480: 15.15e-6, 40500: 15.15e-6}
+
+
+class NeedsBinning(InputError):
+    """The file stores no binning, and none was given."""
+
+    path: Path
+    voxels: int
 
 
 class CaloChallengeFile(ShowerFile):
@@ -37,19 +44,16 @@ class CaloChallengeFile(ShowerFile):
             raise file.error(f"expected showers as (showers, voxels), but its shape is {shape}")
         stored = self.stored_geometry()
         if stored is None and options.binning is None:
-            nearby = ", ".join(sorted(path.name for path in file.absolute.parent.glob("*.xml"))[:8])
-            raise file.error(
-                f"has {shape[1]:,} voxels a shower, and needs the XML file of their binning: "
-                f"give --binning FILE" + (f"; beside it there is {nearby}" if nearby else "")
-            )
+            raise _needs_binning(file, shape[1])
+        given = options.binning if isinstance(options.binning, Path) else "the given binning"
         grid = stored or read_binning(options, shape[1])
         if not isinstance(grid, Cylinder) or grid.voxel_count != shape[1]:
-            source = "its attribute grid" if stored else options.binning
+            source = "its attribute grid" if stored else given
             raise file.error(f"has {shape[1]:,} voxels a shower, but {source} has {grid}")
         if stored and options.binning and read_binning(options, shape[1]).layers != grid.layers:
-            raise file.error(f"stores its own binning, {grid}, but {options.binning} has another")
+            raise file.error(f"stores its own binning, {grid}, but {given} has another")
         self.geometry = grid
-        may_infer = stored is None and options.particle is None
+        may_infer = stored is None and options.particle is None and isinstance(given, Path)
         self._binning_s_particle = _particle_of(grid, options) if may_infer else None
         self.open_table(None, **{_ENERGIES: file.column_length(_ENERGIES)})
 
@@ -89,6 +93,8 @@ class CaloChallengeWriter(ShowerWriter):
 
 def read_binning(options: ReadOptions, voxels: int | None = None) -> Cylinder:
     """The XML's only binning, or that of `options.pid`, or the only one with that many voxels."""
+    if isinstance(given := options.binning, Cylinder):
+        return given.model_copy(update={"threshold": options.threshold or given.threshold})
     found = _binnings(options)
     chosen = [grid for pid, grid in found if options.pid is None or pid == str(options.pid)]
     if len(set(chosen)) > 1:
@@ -101,9 +107,20 @@ def read_binning(options: ReadOptions, voxels: int | None = None) -> Cylinder:
     return chosen[0]
 
 
+def _needs_binning(file: InputFile, voxels: int) -> NeedsBinning:
+    nearby = ", ".join(sorted(path.name for path in file.absolute.parent.glob("*.xml"))[:8])
+    error = NeedsBinning(
+        f"{file.path}: has {voxels:,} voxels a shower, and needs the XML file of their binning: "
+        f"give --binning FILE" + (f"; beside it there is {nearby}" if nearby else "")
+    )
+    error.path = file.path
+    error.voxels = voxels
+    return error
+
+
 def _binnings(options: ReadOptions) -> list[tuple[str, Cylinder]]:
     """The pid and the voxels of each of the XML's binnings."""
-    assert options.binning is not None
+    assert isinstance(options.binning, Path)
     file = InputFile(options.binning)
     try:
         root = ElementTree.fromstring(file.read_bytes(0, _MAX_XML_BYTES))
