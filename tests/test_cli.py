@@ -59,7 +59,7 @@ def bad_files(folder):
     write("short.h5", columns | {"cvnmap_value": value[1:]})
     write("pixel.h5", columns | {"cvnmap_index": np.r_[[[0, 16000]], index[1:]]})
     write("nan.h5", columns | {"cvnmap_value": np.r_[np.nan, value[1:]]})
-    pyg_hep.predict(write("good.h5", columns), "good_p.h5")
+    pyg_hep.predict(write("good.h5", columns), "good_p.h5", progress=False)
     return {
         "missing.h5": "no such file",
         "cut.h5": "truncated",
