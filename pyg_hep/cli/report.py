@@ -7,6 +7,17 @@ from typing import Any
 __all__ = ["format_fields", "format_scores", "format_shower_scores"]
 
 _HALVES = "Geant4, half against half"
+_CLASSIFIERS = "voxel", "strong", "track"
+_SHOWN_OBSERVABLES = (
+    "clusters",
+    "large_second_cluster",
+    "secondary_tracks",
+    "secondary_steep_straight_tracks",
+    "secondary_outward_cosine",
+    "secondary_turn_back_share",
+    "incoming_detour",
+    "far_halo_lone_share",
+)
 _LABELS = {"ovr_auc": "OVR AUC", "auc": "AUC", "adjusted_rand_index": "adjusted Rand index"}
 _LABELS |= {name: f"paper's {name}" for name in ("efficiency", "purity")}
 
@@ -29,20 +40,34 @@ def format_scores(scores: Mapping[str, Any]) -> str:
 
 def format_shower_scores(scores: Mapping[str, Any]) -> str:
     """What `evaluate` returned for showers: one row per generator, under Geant4 against itself."""
-    rows = [["", "classified", "voxel AUC", "strong AUC", "EMD GeV", "EMD voxels", "EMD z mm"]]
+    classifiers = [f"{name} AUC" for name in _CLASSIFIERS]
+    rows = [["", "classified", *classifiers, "EMD GeV", "EMD voxels", "EMD z mm"]]
     for name, row in [
         (_HALVES, scores["geant4"]),
         *scores["generators"].items(),
     ]:
-        results = row["voxel_classifier"], row["strong_classifier"]
+        results = [row[f"{classifier}_classifier"] for classifier in _CLASSIFIERS]
         aucs = [f"{r['auc']:.3f} +- {r['error']:.3f}" if r else "undefined" for r in results]
         distances = map(_text, row["voxel_emd"].values()) if "voxel_emd" in row else [""] * 3
         rows.append([name, _text(results[0]["showers"] if results[0] else 0), *aucs, *distances])
     note = "An AUC of 0.5 means that the classifier cannot tell them apart."
-    parts = [_table(rows), note, _response_table(scores), *_challenge_table(scores)]
+    parts = [_table(rows), note, _response_table(scores)]
+    parts += [*_track_table(scores), *_challenge_table(scores)]
     for particle, own in scores.get("by_particle", {}).items():
         parts += [f"Showers of {particle} alone:", format_shower_scores(own)]
     return "\n\n".join(parts)
+
+
+def _track_table(scores: Mapping[str, Any]) -> list[str]:
+    """The means of a few observables, for the samples that have them."""
+    samples = [("Geant4", scores["geant4"]), *scores["generators"].items()]
+    columns = [(name, own) for name, sample in samples if (own := sample["tracks_and_clusters"])]
+    rows = [["mean per shower", *(name for name, _ in columns)]]
+    for key in _SHOWN_OBSERVABLES:
+        means = (own[key] for _, own in columns)
+        texts = (f"{m['mean']:.3f} +- {m['error']:.3f}" if m else "undefined" for m in means)
+        rows.append([_label(key), *texts])
+    return [_table(rows)] if len(columns) > 1 else []
 
 
 def _challenge_table(scores: Mapping[str, Any]) -> list[str]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from pyg_hep.geometry import Calorimeter, Grid
+from pyg_hep.metrics.shower_cells import Groups, centroid_slopes, offsets_from_axis
+from pyg_hep.metrics.shower_neighbors import connected_groups, find_neighbors, neighbor_pairs
 
 __all__ = ["shower_features"]
 
@@ -30,17 +30,14 @@ def shower_features(
     """
     count = len(momentum)
     layers = grid.shape[2]
-
-    def total(values: NDArray | None) -> NDArray:
-        return np.bincount(shower, values, count).astype(np.float64)
+    showers = Groups(shower, count)
+    total = showers.sum
 
     def histogram(bins: NDArray, size: int, weights: NDArray | None) -> NDArray:
         return np.bincount(shower * size + bins, weights, count * size).reshape(count, size)
 
     def largest(values: NDArray) -> NDArray:
-        found = np.zeros(count)
-        np.maximum.at(found, shower, values)
-        return found
+        return np.nan_to_num(showers.max(values))
 
     hits = total(None)
     deposited = total(energy)
@@ -48,11 +45,8 @@ def shower_features(
     by_hit = 1 / hits[shower]
     z, radius, lean = cell[:, 2], cell[:, 0] + 0.5, np.zeros(count)  # a cylinder's rings
     if isinstance(grid, Grid):
-        pos = grid.centres(cell).astype(np.float64)
-        slope = pos[:, :2] / np.maximum(np.abs(pos[:, 2:]), 1)
-        axis = np.column_stack([total(by_energy * along) for along in slope.T])
-        radius = np.hypot(*((slope - axis[shower]) * pos[:, 2:] / grid.pitch[:2]).T)
-        lean = np.hypot(*axis.T)
+        radius = np.hypot(*offsets_from_axis(grid, showers, cell, energy).T)
+        lean = np.hypot(*centroid_slopes(grid, showers, cell, energy).T)
     depth = total(by_energy * z)
     columns = [np.log(momentum), theta, hits, deposited / momentum, depth]
     columns += [lean - np.tan(np.radians(theta))]
@@ -66,32 +60,11 @@ def shower_features(
     for profile in histogram(z, layers, None), np.sqrt(histogram(z, layers, by_energy)):
         columns += [profile.max(axis=1), np.abs(np.diff(profile)).sum(axis=1), (profile > 0).sum(1)]
 
-    neighbors = [_find_neighbor(grid, shower, cell, step) for step in _NEIGHBORS]
+    neighbors = find_neighbors(grid, shower, cell, _NEIGHBORS)
     for neighbor in neighbors:
         columns += [total(weight * (neighbor >= 0)) for weight in (by_hit, by_energy)]
-    cluster_size = _cluster_sizes(np.stack(neighbors[:_TOUCHING]))
+    clusters = connected_groups(neighbor_pairs(neighbors[:_TOUCHING]), len(cell))
+    cluster_size = clusters.sum()[clusters.group]
     columns += [total(by_hit / cluster_size), total(by_hit * (cluster_size == 1))]
     columns += [largest(by_hit * cluster_size)]
     return np.column_stack(columns).astype(np.float32)
-
-
-def _find_neighbor(
-    grid: Calorimeter, shower: NDArray, cell: NDArray, step: tuple[int, ...]
-) -> NDArray:
-    """The row of the cell that is `step` away in the same shower, or -1."""
-    # A margin keeps a step off one edge from landing on the other.
-    nx, ny, nz = np.array(grid.shape) + 2 * np.abs(_NEIGHBORS).max()
-    stride = np.array([ny, 1, nx * ny])
-    key = shower * (nx * ny * nz) + cell @ stride
-    wanted = key + stride @ step
-    row = np.searchsorted(key, wanted).clip(max=len(key) - 1)
-    return np.where(key[row] == wanted, row, -1)
-
-
-def _cluster_sizes(neighbors: NDArray) -> NDArray:
-    """The size of each cell's connected cluster."""
-    step, row = np.nonzero(neighbors >= 0)
-    cells = neighbors.shape[1]
-    graph = coo_array((np.ones(len(row)), (row, neighbors[step, row])), shape=(cells, cells))
-    cluster = connected_components(graph, directed=False)[1]
-    return np.bincount(cluster)[cluster]

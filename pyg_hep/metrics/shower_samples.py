@@ -9,8 +9,10 @@ from scipy.stats import wasserstein_distance
 
 from pyg_hep.geometry import CELLS_PER_VOXEL, Calorimeter, Cylinder, Grid
 from pyg_hep.metrics.calo_challenge import Features, challenge_scores, high_level_features
+from pyg_hep.metrics.shower_cells import Observables
 from pyg_hep.metrics.shower_features import shower_features
-from pyg_hep.metrics.two_sample import Auc, strong_auc, voxel_auc
+from pyg_hep.metrics.shower_structure import observable_means, structure_observables
+from pyg_hep.metrics.two_sample import Auc, strong_auc, track_auc, voxel_auc
 
 __all__ = ["Distributions", "ShowerSample"]
 
@@ -81,7 +83,7 @@ class ShowerSample:
     Args:
         grid: What the sample was read out on.
         are_voxels: Its cells are voxels already, as an image model's are.
-        has_particles: Its momenta and angles are known. The strong classifier needs them.
+        has_particles: Its momenta and angles are known. All but the voxel classifier need them.
     """
 
     def __init__(
@@ -94,6 +96,7 @@ class ShowerSample:
         self._momentum: list[NDArray] = []
         self._images: list[NDArray] = []
         self._features: list[NDArray] = []
+        self._structure: list[Observables] = []
         self._high_level: list[Features] = []
 
     def update(
@@ -112,6 +115,9 @@ class ShowerSample:
             if (room := MAX_CLASSIFIED - seen) > 0:
                 features = shower_features(self.grid, momentum, theta, shower, cell, energy)
                 self._features.append(features[:room])
+                if isinstance(self.grid, Grid):
+                    structure = structure_observables(self.grid, shower, cell, energy, count)
+                    self._structure.append({name: own[:room] for name, own in structure.items()})
         if isinstance(self.grid, Cylinder) and seen < _MAX_CHALLENGE_SHOWERS:
             self._high_level.append(high_level_features(self.grid, momentum, shower, cell, energy))
         self.voxels.update(*voxels, count)
@@ -122,19 +128,22 @@ class ShowerSample:
 
     def compare(self, other: "ShowerSample") -> dict[str, Any]:
         """Distances and classifier AUCs. Those that need single cells are None for images."""
-        cells = strong = None
+        cells = strong = track = None
         if self.cells is not None and other.cells is not None:
             cells = self.cells.distances(other.cells)
             if self.has_particles and other.has_particles:
                 features = (np.concatenate(sample._features) for sample in (self, other))
                 strong = strong_auc(*features)
+                if self._structure:
+                    track = track_auc(self._track_features(), other._track_features())
         voxel = voxel_auc(np.concatenate(self._images), np.concatenate(other._images))
         distances = {"voxel_emd": self.voxels.distances(other.voxels), "cell_emd": cells}
         return {
             "showers": other.voxels.showers,
-            **_classifiers(voxel, strong),
+            **_classifiers(voxel, strong, track),
             **distances,
             "response": other.response(self.momentum_edges()),
+            "tracks_and_clusters": other.structure_means(),
             **_challenge(self._high_level_rows(), other._high_level_rows()),
         }
 
@@ -178,15 +187,36 @@ class ShowerSample:
     def compare_halves(self, most: int) -> dict[str, Any]:
         """The classifiers on up to `most` even and odd showers: the best that a model can do."""
         images = np.concatenate(self._images)[: 2 * most]
-        strong = None
+        strong = track = None
         if self.cells is not None and self.has_particles:
             features = np.concatenate(self._features)[: 2 * most]
             strong = strong_auc(features[::2], features[1::2])
+            if self._structure:
+                features = self._track_features()[: 2 * most]
+                track = track_auc(features[::2], features[1::2])
         voxel = voxel_auc(images[::2], images[1::2])
         response = self.response(self.momentum_edges())
         halves = (self._high_level_rows(slice(first, 2 * most, 2)) for first in (0, 1))
-        scores = _classifiers(voxel, strong) | {"response": response} | _challenge(*halves)
-        return {"showers": self.voxels.showers, **scores}
+        return {
+            "showers": self.voxels.showers,
+            **_classifiers(voxel, strong, track),
+            "response": response,
+            "tracks_and_clusters": self.structure_means(),
+            **_challenge(*halves),
+        }
+
+    def structure_means(self) -> dict[str, Any] | None:
+        """The mean of each observable of tracks and clusters. It needs cells that are boxes."""
+        return observable_means(self._observables()) if self._structure else None
+
+    def _observables(self) -> Observables:
+        names = self._structure[0]
+        return {name: np.concatenate([part[name] for part in self._structure]) for name in names}
+
+    def _track_features(self) -> NDArray:
+        """The strong classifier's features, and the observables of tracks and clusters."""
+        columns = [np.concatenate(self._features), *self._observables().values()]
+        return np.column_stack(columns).astype(np.float32)
 
     def _high_level_rows(self, rows: slice = slice(None)) -> Features:
         """There are none unless the grid is a cylinder."""
@@ -202,6 +232,6 @@ def _challenge(real: Features, other: Features) -> dict[str, Any]:
     return {"calo_challenge": challenge_scores(real, other)} if real else {}
 
 
-def _classifiers(voxel: Auc | None, strong: Auc | None) -> dict[str, Any]:
-    results = {"voxel_classifier": voxel, "strong_classifier": strong}
+def _classifiers(voxel: Auc | None, strong: Auc | None, track: Auc | None) -> dict[str, Any]:
+    results = {"voxel_classifier": voxel, "strong_classifier": strong, "track_classifier": track}
     return {name: None if auc is None else auc._asdict() for name, auc in results.items()}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["MIN_SHOWERS", "Auc", "strong_auc", "voxel_auc"]
+__all__ = ["MIN_SHOWERS", "Auc", "strong_auc", "track_auc", "voxel_auc"]
 
 _FOLDS = 3
 MIN_SHOWERS = 50
@@ -37,6 +37,33 @@ def strong_auc(real: NDArray, other: NDArray) -> Auc | None:
 
     trees = HistGradientBoostingClassifier(max_iter=300, early_stopping=True, random_state=0)
     return _cross_validate(trees, real, other)
+
+
+def track_auc(real: NDArray, other: NDArray) -> Auc | None:
+    """The mean vote of a logistic regression and shallow boosted trees. Features may be NaN.
+
+    A good generator is slightly off in many features. Both kinds learn that from fewer showers than
+    deep trees need.
+    """
+    from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
+    from sklearn.impute import SimpleImputer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    linear = make_pipeline(StandardScaler(), LogisticRegression(C=0.05, max_iter=200))
+    trees = HistGradientBoostingClassifier(
+        max_iter=150,
+        max_depth=3,
+        min_samples_leaf=40,
+        max_features=0.2,
+        max_bins=31,
+        early_stopping=False,
+        random_state=0,
+    )
+    vote = VotingClassifier([("linear", linear), ("trees", trees)], voting="soft")
+    filled = make_pipeline(SimpleImputer(keep_empty_features=True), vote)
+    return _cross_validate(filled, real, other)
 
 
 def _cross_validate(classifier: Any, real: NDArray, other: NDArray) -> Auc | None:

@@ -69,7 +69,7 @@ def test_showers_cannot_be_told_from_themselves_shuffled(tmp_path):
     truth = write(tmp_path / "a.h5", columns)
     shuffled = write(tmp_path / "b.h5", {name: rows[order] for name, rows in columns.items()})
     scores = pyg_hep.evaluate(truth, shuffled)["generators"]["b"]
-    for classifier in "voxel_classifier", "strong_classifier":
+    for classifier in "voxel_classifier", "strong_classifier", "track_classifier":
         assert scores[classifier]["auc"] == pytest.approx(0.5, abs=0.02)
 
 

@@ -6,7 +6,7 @@ import pyg_hep
 from pyg_hep.geometry import EPIC
 from pyg_hep.metrics import Distributions, ShowerSample
 from pyg_hep.metrics.shower_features import shower_features
-from pyg_hep.metrics.two_sample import strong_auc, voxel_auc
+from pyg_hep.metrics.two_sample import strong_auc, track_auc, voxel_auc
 
 
 def sample(rows):
@@ -33,7 +33,7 @@ def test_cluster_features_equal_scipy_s_labelling():
         assert row[-3:] == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("classifier", [strong_auc, voxel_auc])
+@pytest.mark.parametrize("classifier", [strong_auc, track_auc, voxel_auc])
 @pytest.mark.parametrize("shift", [0, 1.5])
 def test_the_auc_of_shifted_gaussians(classifier, shift):
     real, other = np.random.default_rng(0).normal(size=(2, 900, 2))
