@@ -4,17 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pyg_hep.ops.linear import linear
+from pyg_hep.ops.dense import in_turn
+from pyg_hep.ops.linear import Linear
 
 __all__ = ["Block", "Linear", "perceptron", "reset_children"]
-
-
-class Linear(nn.Linear):
-    """torch's layer, but fast in CPU autocast although the number of rows keeps changing."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        """`x @ weight.T + bias`."""
-        return linear(x, self.weight, self.bias)
 
 
 def perceptron(
@@ -55,5 +48,5 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, *graph: Any) -> Tensor:
         """New features. `graph` is whatever the attention layer takes after `x`."""
-        x = x + self.project(self.attention(self.attention_norm(x), *graph))
-        return x + self.perceptron(self.perceptron_norm(x))
+        x = in_turn(self.attention(self.attention_norm(x), *graph), self.project, x)
+        return in_turn(x, self.perceptron_norm, self.perceptron, x)

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import Linear, MessagePassing
 
+from pyg_hep.ops.backend import is_hooked
 from pyg_hep.ops.linear import in_cpu_autocast, large_linears
 from pyg_hep.ops.linear import linear as apply_linear
 
-__all__ = ["are_few", "can_fuse", "is_hooked", "is_plain", "project", "queries_keys_values"]
+__all__ = ["are_few", "can_fuse", "is_plain", "project", "queries_keys_values"]
 
 _STEPS = "message", "aggregate", "update"
 # On more rows than this a CPU gains nothing from one wide product, and loses its cache.
@@ -44,16 +45,6 @@ def are_few(x: Tensor) -> bool:
     if torch.compiler.is_compiling() or not x.is_cpu:
         return True
     return x.size(0) <= _MAX_FUSED_ROWS or in_cpu_autocast(x)
-
-
-def is_hooked(module: nn.Module) -> bool:
-    """Whether a hook of torch's waits for the module to be called."""
-    return bool(
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
-    )
 
 
 def is_plain(linear: nn.Module) -> bool:

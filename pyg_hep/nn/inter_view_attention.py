@@ -11,8 +11,9 @@ from torch_geometric.typing import Adj
 from pyg_hep import ops
 from pyg_hep.nn.block import reset_children
 from pyg_hep.nn.edges import plain_edges
-from pyg_hep.nn.fusion import are_few, is_hooked, project
+from pyg_hep.nn.fusion import are_few, project
 from pyg_hep.nn.view_attention_conv import ViewAttentionConv
+from pyg_hep.ops.backend import is_hooked
 
 __all__ = ["InterViewAttention"]
 

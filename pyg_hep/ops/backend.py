@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from pyg_hep.translatable import is_traced
@@ -19,11 +19,13 @@ __all__ = [
     "as_array",
     "at_least_float32",
     "gradients_of",
+    "is_hooked",
     "is_plain_backward",
     "is_transformed",
     "kernel_op",
     "kernels_allowed",
     "plain_torch",
+    "use_eager_kernel",
     "use_kernel",
     "use_triton",
 ]
@@ -81,6 +83,23 @@ def gradients_of(
 def use_kernel(tensor: Tensor) -> bool:
     """Whether a CPU kernel may process `tensor`."""
     return tensor.is_cpu and kernels_allowed()
+
+
+def use_eager_kernel(table: Tensor) -> bool:
+    """Whether a float32 kernel may, that has no gradient and is unknown to `torch.compile`."""
+    if torch.compiler.is_compiling() or (table.requires_grad and torch.is_grad_enabled()):
+        return False
+    return table.dtype == torch.float32 and use_kernel(table)
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether a hook of torch's waits for the module to be called."""
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    )
 
 
 def use_triton(tensor: Tensor) -> bool:

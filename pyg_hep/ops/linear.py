@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyg_hep.ops.backend import is_plain_backward, use_kernel
 
-__all__ = ["in_cpu_autocast", "large_linears", "linear", "on_padded_rows"]
+__all__ = ["Linear", "in_cpu_autocast", "large_linears", "linear", "on_padded_rows"]
 
 _LEAST_PADDING_STEP = 64
 
@@ -26,6 +26,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not in_cpu_autocast(x):
         return torch.nn.functional.linear(x, weight, bias)
     return on_padded_rows(lambda rows: torch.nn.functional.linear(rows, weight, bias), x)
+
+
+class Linear(nn.Linear):
+    """torch's layer, but fast in CPU autocast although the number of rows keeps changing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`x @ weight.T + bias`."""
+        return linear(x, self.weight, self.bias)
 
 
 def on_padded_rows(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

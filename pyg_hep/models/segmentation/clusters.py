@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_hep import ops
 from pyg_hep.models.segmentation.points import Points
+from pyg_hep.ops.formula import Columns, formula, pair_features
 
 __all__ = ["CLUSTER_CHANNELS", "PAIR_CHANNELS", "Clusters"]
 
@@ -80,65 +81,79 @@ class Clusters(NamedTuple):
 
     def relations(self, pairs: Tensor) -> Tensor:
         """(E, PAIR_CHANNELS). Between views, only the shared axis and the value can be compared."""
-        columns = [self.centres.pos, self.axis, *self.ends(), self.lowest, self.highest]
-        columns += [self.value[:, None], self.elongation[:, None], self.centres.view[:, None]]
-        table = torch.cat([column.to(self.value) for column in columns], dim=1)
-        widths = [column.size(1) for column in columns]
-        a, b = (_Side(*table.index_select(0, row).T.contiguous().split(widths)) for row in pairs)
-
-        offset = b.centre - a.centre
-        distance = (offset.square().sum(dim=0) + 0.25).sqrt()
-        ends = [(p - q).square().sum(dim=0) for p in (a.start, a.end) for q in (b.start, b.end)]
-        gaps = (a.lowest - b.highest).maximum(b.lowest - a.highest)
-        same_view = (a.view == b.view).to(offset)[0]
-        off_a_axis = _cross(a.axis, offset).abs()
-        off_b_axis = _cross(b.axis, offset).abs()
-        sine_between_axes = _cross(a.axis, b.axis).abs()
-        end_to_end = torch.stack(ends).amin(dim=0).log1p() / 2
-        # An angle counts only as far as its cluster is a line.
-        within_view = [
-            torch.ones_like(distance),
-            distance.log() - 1,
-            end_to_end - 1,
-            _signed_log(gaps[1]),
-            off_a_axis.log1p() - 1,
-            off_b_axis.log1p() - 1,
-            a.elongation[0] * (off_a_axis / distance + 0.05).log(),
-            b.elongation[0] * (off_b_axis / distance + 0.05).log(),
-            (a.elongation * b.elongation)[0] * (sine_between_axes + 0.05).log(),
-        ]
-        start_shift = a.lowest[0] - b.lowest[0]
-        end_shift = a.highest[0] - b.highest[0]
-        value_ratio = (a.value[0] + 0.1) / (b.value[0] + 0.1)
-        any_views = [
-            _signed_log(gaps[0]),
-            _signed_log(offset[0]),
-            _signed_log(start_shift),
-            _signed_log(end_shift),
-            start_shift.abs().log1p() - 1,
-            end_shift.abs().log1p() - 1,
-            2 * value_ratio.log().abs() - 1,
-        ]
-        return torch.cat([torch.stack(within_view) * same_view, torch.stack(any_views)]).T
+        columns = [self.centres.pos, self.axis, *self.ends(), self.lowest[:, :2]]
+        columns += [self.highest[:, :2], self.value, self.elongation, self.centres.view]
+        table = torch.column_stack([column.to(self.value) for column in columns])
+        return pair_features(_relations, table, pairs)
 
 
 class _Side(NamedTuple):
-    """One cluster of each pair. Every field is (columns, E), since long rows vectorise."""
+    """One cluster of each pair. Here x is the shared axis, and y the view's own."""
 
-    centre: Tensor
-    axis: Tensor
-    start: Tensor
-    end: Tensor
-    lowest: Tensor
-    highest: Tensor
+    x: Tensor
+    y: Tensor
+    cos: Tensor
+    sin: Tensor
+    start_x: Tensor
+    start_y: Tensor
+    end_x: Tensor
+    end_y: Tensor
+    lowest_x: Tensor
+    lowest_y: Tensor
+    highest_x: Tensor
+    highest_y: Tensor
     value: Tensor
     elongation: Tensor
-    view: Tensor
+    view_number: Tensor
 
 
-def _cross(first: Tensor, second: Tensor) -> Tensor:
-    return first[0] * second[1] - first[1] * second[0]
+@formula
+def _relations(first: Columns, second: Columns) -> Columns:
+    a = _Side(*first)
+    b = _Side(*second)
+    along = b.x - a.x
+    across = b.y - a.y
+    distance = (along.square() + across.square() + 0.25).sqrt()
+    squared_gap = _to_nearer_end(a.start_x, a.start_y, b).minimum(
+        _to_nearer_end(a.end_x, a.end_y, b)
+    )
+    gap_along = (a.lowest_x - b.highest_x).maximum(b.lowest_x - a.highest_x)
+    gap_across = (a.lowest_y - b.highest_y).maximum(b.lowest_y - a.highest_y)
+    off_a_axis = (a.cos * across - a.sin * along).abs()
+    off_b_axis = (b.cos * across - b.sin * along).abs()
+    sine_between_axes = (a.cos * b.sin - a.sin * b.cos).abs()
+    start_shift = a.lowest_x - b.lowest_x
+    end_shift = a.highest_x - b.highest_x
+    value_ratio = (a.value + 0.1) / (b.value + 0.1)
+    same_view = 1 - (a.view_number - b.view_number).abs().sign()
+    return (
+        same_view,
+        same_view * (distance.log() - 1),
+        same_view * (squared_gap.log1p() / 2 - 1),
+        same_view * _signed_log(gap_across),
+        same_view * (off_a_axis.log1p() - 1),
+        same_view * (off_b_axis.log1p() - 1),
+        # An angle counts only as far as its cluster is a line.
+        same_view * a.elongation * (off_a_axis / distance + 0.05).log(),
+        same_view * b.elongation * (off_b_axis / distance + 0.05).log(),
+        same_view * a.elongation * b.elongation * (sine_between_axes + 0.05).log(),
+        _signed_log(gap_along),
+        _signed_log(along),
+        _signed_log(start_shift),
+        _signed_log(end_shift),
+        start_shift.abs().log1p() - 1,
+        end_shift.abs().log1p() - 1,
+        2 * value_ratio.log().abs() - 1,
+    )
 
 
+@formula
+def _to_nearer_end(x: Tensor, y: Tensor, other: _Side) -> Tensor:
+    """The squared distance from a point."""
+    to_start = (x - other.start_x).square() + (y - other.start_y).square()
+    return to_start.minimum((x - other.end_x).square() + (y - other.end_y).square())
+
+
+@formula
 def _signed_log(length: Tensor) -> Tensor:
     return length.sign() * length.abs().log1p()

@@ -19,7 +19,7 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
-__all__ = ["KernelCache"]
+__all__ = ["KernelCache", "sources_beside"]
 
 
 class KernelCache(FunctionCache):
@@ -60,14 +60,18 @@ class _Files:
 
     def _path(self, key: Any) -> Path:
         signature, processor, _ = key
-        sources = _sources(Path(self.function.__code__.co_filename).parent)
+        sources = sources_beside(self.function)
         versions = numba.__version__, sys.version, numba.config.BOUNDSCHECK
         facts = self.function.__module__, self.function.__qualname__, signature, processor
         name = hashlib.sha256(repr((facts, versions, sources)).encode()).hexdigest()[:32]
         return self.folder / f"{self.function.__name__}-{name}.nbc"
 
 
+def sources_beside(function: Callable[..., Any]) -> str:
+    """A hash of the function's folder. A kernel also holds the code of those that it calls."""
+    return _sources(Path(function.__code__.co_filename).parent)
+
+
 @cache
 def _sources(folder: Path) -> str:
-    """A kernel also holds the code of those that it calls, which are in its folder."""
     return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.glob("*.py"))))).hexdigest()

@@ -4,6 +4,7 @@ Kernels are serial and release the GIL. Numba's own thread pool would not surviv
 DataLoader's fork, and would change torch's thread count.
 """
 
+import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 import numba
 import torch
 
-from pyg_hep.ops.kernels.cache import KernelCache
+from pyg_hep.ops.kernels.cache import KernelCache, sources_beside
 
 __all__ = ["kernel", "run_in_threads"]
 
@@ -26,7 +27,7 @@ def kernel(function: Callable[..., Any], *signature: Any) -> Any:
     There is no fastmath, which would hide NaNs.
     """
     # The constants of a closure are compiled in, so each set of them needs a name of its own.
-    constants = (str(cell.cell_contents) for cell in function.__closure__ or ())
+    constants = (_label(cell.cell_contents) for cell in function.__closure__ or ())
     function.__qualname__ = "_".join([function.__qualname__, *constants])
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError):  # no folder can be written, so there is nowhere to cache
@@ -35,6 +36,13 @@ def kernel(function: Callable[..., Any], *signature: Any) -> Any:
         compiled.compile(signature)
         compiled.disable_compile()
     return compiled
+
+
+def _label(constant: Any) -> str:
+    """A function is compiled in too, so its label changes with its code."""
+    if inspect.isfunction(constant):
+        return f"{constant.__name__}_{sources_beside(constant)[:16]}"
+    return str(constant)
 
 
 def run_in_threads(function: Callable[..., None], count: int, work: int, *arguments: Any) -> None:

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 __all__ = [
+    "Vector",
     "add",
     "add_scaled",
     "divide",
@@ -22,6 +23,8 @@ __all__ = [
     "least",
     "load",
     "multiply",
+    "piece_by_piece",
+    "pieces_of",
     "smaller",
     "sort_keys",
     "store",
@@ -51,17 +54,18 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.LiteralStructType(pieces))
 
 
-def _pieces(builder: Any, value: Any) -> list[Any]:
+def pieces_of(builder: Any, value: Any) -> list[Any]:
+    """The LLVM vectors that make up one of ours."""
     return [builder.extract_value(value, n) for n in range(len(value.type.elements))]
 
 
-def _piece_by_piece(operation: Callable[..., Any]) -> Any:
+def piece_by_piece(operation: Callable[..., Any]) -> Any:
     """A code generator that calls `operation(builder, *arguments)` on each piece of the result."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         widths = signature.return_type.pieces
         columns = [
-            _pieces(builder, value)
+            pieces_of(builder, value)
             if isinstance(kind, Vector)
             else [_broadcast(builder, value, width) for width in widths]
             for kind, value in zip(signature.args, arguments, strict=True)
@@ -112,7 +116,7 @@ def _reduce(builder: Any, name: str, dtype: Any, *arguments: Any, flags: Any) ->
 def full(_typing: Any, scalar: Any, width: Any) -> Any:
     """`width` copies of `scalar`."""
     vector = Vector(types.unliteral(scalar), width.literal_value)
-    return vector(scalar, width), _piece_by_piece(lambda _builder, copies, _width: copies)
+    return vector(scalar, width), piece_by_piece(lambda _builder, copies, _width: copies)
 
 
 @intrinsic(prefer_literal=True)
@@ -133,7 +137,7 @@ def store(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointers = _pointers(context, builder, signature, arguments, vector)
-        for piece, pointer in zip(_pieces(builder, arguments[2]), pointers, strict=True):
+        for piece, pointer in zip(pieces_of(builder, arguments[2]), pointers, strict=True):
             builder.store(piece, pointer, align=1)
         return context.get_dummy_value()
 
@@ -141,12 +145,12 @@ def store(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 def _binary(operation: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _typing, a, b: (a(a, a), _piece_by_piece(operation)))
+    return intrinsic(lambda _typing, a, b: (a(a, a), piece_by_piece(operation)))
 
 
 def _choice(comparison: str) -> Any:
     """`(a, b, then, otherwise)` gives `then` in the lanes where `a` and `b` compare so."""
-    generate = _piece_by_piece(
+    generate = piece_by_piece(
         lambda builder, a, b, *rest: builder.select(builder.fcmp_ordered(comparison, a, b), *rest)
     )
     return intrinsic(lambda _typing, a, b, then, otherwise: (a(a, a, a, a), generate))
@@ -169,7 +173,7 @@ def add_scaled(_typing: Any, total: Any, scale: Any, vector: Any) -> Any:
     def operation(builder: Any, total: Any, scale: Any, vector: Any) -> Any:
         return builder.fadd(total, builder.fmul(scale, vector, flags=_FAST), flags=_FAST)
 
-    return vector(vector, vector.dtype, vector), _piece_by_piece(operation)
+    return vector(vector, vector.dtype, vector), piece_by_piece(operation)
 
 
 @intrinsic
@@ -178,7 +182,7 @@ def dot(_typing: Any, left: Any, right: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums: dict[int, Any] = {}
-        for a, b in zip(*(_pieces(builder, vector) for vector in arguments), strict=True):
+        for a, b in zip(*(pieces_of(builder, vector) for vector in arguments), strict=True):
             product, width = builder.fmul(a, b, flags=_FAST), a.type.count
             sums[width] = (
                 builder.fadd(sums[width], product, flags=_FAST) if width in sums else product
@@ -196,7 +200,7 @@ def least(_typing: Any, vector: Any) -> Any:
     """The smallest lane of a vector in one piece. None may be NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (piece,) = _pieces(builder, arguments[0])
+        (piece,) = pieces_of(builder, arguments[0])
         return _reduce(builder, "fmin", vector.dtype, piece, flags=("nnan", "nsz"))
 
     return vector.dtype(vector), generate
@@ -215,4 +219,4 @@ def sort_keys(_typing: Any, values: Any, shift: Any, offset: Any) -> Any:
         return builder.bitcast(builder.add(builder.shl(wide, shift), offset), double)
 
     keys = Vector(types.float64, values.width)
-    return keys(values, types.int64, types.int64), _piece_by_piece(operation)
+    return keys(values, types.int64, types.int64), piece_by_piece(operation)

@@ -1,9 +1,8 @@
 """How two nodes lie to each other, as features of their edge."""
 
-import torch
 from torch import Tensor
 
-from pyg_hep import ops
+from pyg_hep.ops.formula import Columns, formula, pair_features
 
 __all__ = ["BETWEEN_CHANNELS", "WITHIN_CHANNELS", "offsets_between_views", "offsets_within_view"]
 
@@ -16,14 +15,25 @@ _SCALE = 2.5
 
 def offsets_within_view(pos: Tensor, edges: Tensor) -> Tensor:
     """(E, WITHIN_CHANNELS), for positions in which neighbours are about 1 apart."""
-    along, across = (_offset(axis, edges) for axis in pos.unbind(1))
+    return _SCALE * pair_features(_within_view, pos, edges)
+
+
+def offsets_between_views(pos: Tensor, edges: Tensor) -> Tensor:
+    """(E, BETWEEN_CHANNELS). Only the shared axis means the same in both views."""
+    return _SCALE * pair_features(_between_views, pos[:, :1], edges)
+
+
+@formula
+def _within_view(source: Columns, target: Columns) -> Columns:
+    along = source[0] - target[0]
+    across = source[1] - target[1]
     squared = 0.25 + along * along + across * across
     nearness = squared.rsqrt()
     cos = along * nearness
     sin = across * nearness
     cos_twice = cos * cos - sin * sin
     sin_twice = 2 * cos * sin
-    features = [
+    return (
         cos,
         sin,
         cos_twice,
@@ -36,22 +46,13 @@ def offsets_within_view(pos: Tensor, edges: Tensor) -> Tensor:
         squared.log() / 2 - 1,
         along.abs().log1p(),
         across.abs().log1p(),
-    ]
-    return _as_rows(features)
+    )
 
 
-def offsets_between_views(pos: Tensor, edges: Tensor) -> Tensor:
-    """(E, BETWEEN_CHANNELS). Only the shared axis means the same in both views."""
-    along = _offset(pos[:, 0], edges)
+@formula
+def _between_views(source: Columns, target: Columns) -> Columns:
+    along = source[0] - target[0]
     squared = 0.1 + along * along
     nearness = squared.rsqrt()
-    return _as_rows([torch.ones_like(along), along * nearness, nearness / 2, squared.log() / 2])
-
-
-def _offset(coordinate: Tensor, edges: Tensor) -> Tensor:
-    coordinate = coordinate.contiguous()
-    return ops.look_up(coordinate, edges[0]) - ops.look_up(coordinate, edges[1])
-
-
-def _as_rows(features: list[Tensor]) -> Tensor:
-    return (_SCALE * torch.stack(features)).T.contiguous()
+    one = 1 + 0 * along
+    return one, along * nearness, nearness / 2, squared.log() / 2

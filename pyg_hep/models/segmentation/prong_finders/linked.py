@@ -23,6 +23,7 @@ from pyg_hep.models.segmentation.prong_finders.embedding import EmbeddedProngs
 from pyg_hep.nn.block import Linear
 from pyg_hep.ops.backend import at_least_float32
 from pyg_hep.ops.checks import assume
+from pyg_hep.ops.dense import in_turn
 from pyg_hep.ops.linear import on_padded_rows
 from pyg_hep.schema import NONE
 
@@ -127,6 +128,7 @@ class _PairScorer(nn.Module):
         self.relation = Linear(PAIR_CHANNELS + embedding_channels, _SCORER_WIDTH, bias=False)
         self.hidden = Linear(_SCORER_WIDTH, _SCORER_WIDTH)
         self.output = Linear(_SCORER_WIDTH, 1)
+        self.activation = nn.SiLU()
 
     def forward(self, features: Tensor, index: Tensor, clusters: Clusters, pairs: Tensor) -> Tensor:
         """`features` are the hits', and end in their embedding."""
@@ -135,15 +137,16 @@ class _PairScorer(nn.Module):
         first, second = own.chunk(2, dim=1)
         embedding = mean[:, -self.embedding_channels :]
         apart = (embedding.index_select(0, pairs[0]) - embedding.index_select(0, pairs[1])).square()
-        hidden = self.relation(torch.cat([clusters.relations(pairs), apart.log1p()], dim=1))
+        relations = torch.cat([clusters.relations(pairs), apart.log1p()], dim=1)
         both = first.index_select(0, pairs[0]) + second.index_select(0, pairs[1])
-        correction = on_padded_rows(self._correction, hidden + both.to(hidden.dtype))
+        hidden = in_turn(relations, self.relation, both)
+        correction = on_padded_rows(self._correction, hidden)
         by_embedding = 3 - 2 * apart.sum(dim=1).log1p()
         return by_embedding + correction.squeeze(1)
 
     def _correction(self, hidden: Tensor) -> Tensor:
         """What geometry and features add to the logit that the embedding alone gives."""
-        return self.output(functional.silu(self.hidden(functional.silu(hidden))))
+        return in_turn(hidden, self.activation, self.hidden, self.activation, self.output)
 
 
 def _pairs_of_fragments(fragments: Clusters, voxel_size: tuple[float, float]) -> Tensor:
