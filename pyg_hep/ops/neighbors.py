@@ -15,8 +15,8 @@ from torch.nn.functional import normalize, pad
 from pyg_hep.ops.backend import as_array, at_least_float32, kernel_op, kernels_allowed
 from pyg_hep.ops.checks import all_finite, batch_or_zeros, require_finite
 from pyg_hep.ops.kernels import neighbors as kernels
-from pyg_hep.ops.segments import look_up, stable_order
-from pyg_hep.ops.windows import Scan, Windows
+from pyg_hep.ops.segments import look_up, order_by
+from pyg_hep.ops.windows import Scan, SortedPoints, Windows
 from pyg_hep.translatable import translatable
 
 __all__ = ["knn", "knn_graph"]
@@ -133,9 +133,7 @@ def _definition(
     """Sort the points by event and coordinates, and compare each query with a window of them."""
     x = x.detach()
     y = y.detach()
-    order = torch.arange(x.size(0), device=x.device)
-    for key in (*reversed(x.unbind(1)), batch_x):
-        order = look_up(order, stable_order(look_up(key, order)))
+    order = order_by(batch_x, *x.unbind(1))
     # A window may run past the last point, into padding that is in no query's event.
     padding = x.size(0) + k + 1
     event = torch.cat([look_up(batch_x, order), (batch_y.max() + 1).expand(padding)])
@@ -143,7 +141,7 @@ def _definition(
     axes = [look_up(x[:, axis], order) for axis in range(dims)]
     skipped = 1 if loop is False else 0  # a point finds itself first
 
-    def compare(query: Tensor, window: Tensor) -> Tensor:
+    def compare(query: Tensor, window: Tensor) -> tuple[Tensor, Tensor]:
         own = y.index_select(0, query)
         gaps = [look_up(along, window) - own[:, axis, None] for axis, along in enumerate(axes)]
         distance = reduce(torch.add, [gap * gap for gap in gaps]).float().clamp(max=_FARTHEST)
@@ -153,9 +151,9 @@ def _definition(
         distance = last_unless_equal(distance, look_up(event, window), own_event)
         distance, column = smallest(distance, skipped + k)
         nearest = look_up(order, window[:, :1] + column)
-        return nearest.masked_fill(distance == torch.inf, -1)[:, skipped:]
+        return nearest.masked_fill(distance == torch.inf, -1)[:, skipped:], distance[:, -1:]
 
-    found, places = scan(compare, k)
+    found, places = scan(SortedPoints(order, event, axes[0], compare), k)
     query, column = places.unbind(1)
     point = look_up(found.flatten(), query * k + column)
     return torch.stack([query, point] if loop is None else [point, query])

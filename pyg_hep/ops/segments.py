@@ -11,6 +11,7 @@ from pyg_hep.translatable import translatable
 
 __all__ = [
     "look_up",
+    "order_by",
     "segment_max",
     "segment_mean",
     "segment_softmax",
@@ -71,6 +72,14 @@ def look_up(table: Tensor, index: Tensor) -> Tensor:
 def stable_order(keys: Tensor, descending: bool = False) -> Tensor:
     """The rows of `keys` (N,) in order, with equal ones as they came."""
     return keys.argsort(descending=descending, stable=True)
+
+
+def order_by(*keys: Tensor) -> Tensor:
+    """The rows in the order of the first key (N,), then of the second, and so on."""
+    order = stable_order(keys[-1])
+    for key in reversed(keys[:-1]):
+        order = look_up(order, stable_order(look_up(key, order)))
+    return order
 
 
 def _suits_kernel(rows: Tensor) -> bool:

@@ -10,11 +10,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-__all__ = ["Compare", "Scan", "Windows"]
+__all__ = ["Scan", "SortedPoints", "Windows"]
 
-Compare = Callable[[Tensor, Tensor], Tensor]
-"""From queries (Q,) and their windows (Q, W) to their nearest points (Q, k), or -1 for none."""
-Scan = Callable[[Compare, int], tuple[Tensor, Tensor]]
+
+class SortedPoints(NamedTuple):
+    """The points by event and coordinates. Padding follows them, which is in no query's event."""
+
+    order: Tensor
+    event: Tensor
+    first_axis: Tensor
+    compare: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+    """From queries (Q,) and their windows (Q, W) to their nearest points (Q, k), or -1 for none,
+    and the squared distance (Q, 1) of the last."""
+
+
+Scan = Callable[[SortedPoints, int], tuple[Tensor, Tensor]]
 """Compares every query. Gives the table (M, k), and the (row, column) of each point in it."""
 
 # Comparing only so many pairs at a time keeps the memory linear in points.
@@ -30,7 +40,7 @@ class Windows(NamedTuple):
     pairs: int
     """How many neighbours all queries have. Knowing that spares a GPU another wait."""
 
-    def scan(self, compare: Compare, k: int) -> tuple[Tensor, Tensor]:
+    def scan(self, points: SortedPoints, k: int) -> tuple[Tensor, Tensor]:
         """A `Scan`, chunk by chunk."""
         device = self.start.device
         # Even in a small event, there must be k columns to choose from, and one for the query.
@@ -38,5 +48,6 @@ class Windows(NamedTuple):
         pairs_per_chunk = _PAIRS_PER_CHUNK["cpu" if self.start.is_cpu else "cuda"]
         queries = torch.arange(len(self.start), device=device)
         chunks = queries.split(max(pairs_per_chunk // len(slot), 1))
-        found = torch.cat([compare(query, self.start[query, None] + slot) for query in chunks])
+        nearest = [points.compare(query, self.start[query, None] + slot)[0] for query in chunks]
+        found = torch.cat(nearest)
         return found, (found >= 0).nonzero_static(size=self.pairs)

@@ -4,7 +4,8 @@ import torch
 from scipy.spatial import cKDTree
 
 from pyg_hep import ops
-from pyg_hep.ops import windows
+from pyg_hep.export.translations import neighbors as exported
+from pyg_hep.ops import neighbors, windows
 
 
 def brute_force(x, y, k, batch_x, batch_y, loop=None, dims=None):
@@ -125,3 +126,14 @@ def test_neighbours_equal_torch_cluster_s():
     pos, batch = torch.randn(400, 2), torch.arange(400) // 100
     ours, theirs = ops.knn_graph(pos, 8, batch), torch_cluster.knn_graph(pos, 8, batch)
     assert sorted(ours.T.tolist()) == sorted(theirs.T.tolist())
+
+
+@pytest.mark.parametrize("loop", [None, False, True])
+@pytest.mark.parametrize("dims", [1, 2])
+@pytest.mark.parametrize("spread", [(1, 300), (40, 40), (3000, 2)], ids=str)
+def test_the_exported_search_by_strips_finds_the_tree_s_neighbours(spread, dims, loop):
+    x = (torch.randn(1500, 2) ** 3 * torch.tensor(spread)).round()
+    batch_x = torch.multinomial(torch.tensor([0.7, 0.003, 0, 0.3]), 1500, replacement=True)
+    y, batch_y = (x[:600].flip(1), torch.randint(5, (600,))) if loop is None else (x, batch_x)
+    search = x, y, batch_x, batch_y, 9, dims, loop
+    assert torch.equal(exported._nearest_pairs(*search), neighbors.nearest_pairs(*search))
