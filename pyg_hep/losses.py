@@ -5,7 +5,6 @@ HPST mixes a class loss and a prong loss:
 """
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 from torch_geometric.utils import to_dense_batch
@@ -39,6 +38,8 @@ def slot_loss(logits: Tensor, prong: Tensor, batch: Tensor) -> Tensor:
 
     A linear sum assignment finds that map, over all views at once.
     """
+    from scipy.optimize import linear_sum_assignment  # slow to import, and only training needs it
+
     known = prong != NONE
     cost = -at_least_float32(logits[known]).log_softmax(dim=1)
     if cost.size(0) == 0:

@@ -1,13 +1,15 @@
 """Segments files of events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch_geometric.data import Batch
 
 from pyg_hep.data import EventDataset, Source, file_order, open_dataset
 from pyg_hep.errors import InputError
@@ -26,11 +28,14 @@ from pyg_hep.schema import EVENT_CLASSES
 from pyg_hep.workflows.jobs import Job, job_share
 from pyg_hep.workflows.models import segmenter_for
 from pyg_hep.workflows.suitability import require_whole_pixels
+from pyg_hep.workflows.threads import map_in_threads
 
 __all__ = ["predict"]
 
 # By whether the model is on the CPU, where larger batches fall out of the cache and run slower.
 _BATCH_HITS = {True: 6_000, False: 100_000}
+# Batches run side by side, but take turns in Python, so more would only take memory.
+_MOST_THREADS = 8
 
 
 def predict(
@@ -73,7 +78,10 @@ def predict(
     share = job_share(job, out, len(dataset), dataset.sizes)
     dataset = dataset if len(share) == len(dataset) else dataset[share.start : share.stop]
     hits = int(dataset.sizes.sum())
-    batch_hits = _BATCH_HITS[segmenter.head.output.weight.is_cpu] if batch_size is None else hits
+    on_cpu = segmenter.head.output.weight.is_cpu
+    batch_hits = _BATCH_HITS[on_cpu] if batch_size is None else hits
+    num_batches = len(cut_into_runs(dataset.sizes, batch_hits, batch_size))
+    threads = min(torch.get_num_threads(), _MOST_THREADS, num_batches) if on_cpu else 1
     space = Space(pixel=segmenter.normalization.pixel, detector=segmenter.detector)
     reading = ReadOptions.read(
         {"classes": segmenter.labels} | dataset.options.of_units(), "options"
@@ -84,7 +92,6 @@ def predict(
         atomic_file(out, inputs) as scratch,
         PredictionWriter(scratch, hits, dataset.paths, space, reading, **names) as writer,
         progress_bar(progress, "segmenting", len(dataset)) as bar,
-        torch.inference_mode(),
     ):
         writer.set_attributes(**origin.attributes())
         writer.describe_heads(
@@ -92,14 +99,18 @@ def predict(
         )
         # A file of no events gets its empty tables too.
         _write(writer, dataset.columns([]), _no_results(segmenter), segmenter, space)
-        for block in dataset.blocks():
+        batches = _batches(dataset, batch_hits, batch_size)
+        with map_in_threads(partial(_results, segmenter), batches, threads) as found:
             parts = []
-            for events in cut_into_runs(block.sizes, batch_hits, batch_size):
-                parts.append(_results(dataset, block.take(events), segmenter))
-                bar.update(len(events))
-            results = _Results(*map(_joined, zip(*parts, strict=True)))
-            require_whole_pixels(dataset, replace(block, hits=results.hits), segmenter)
-            _write(writer, block, results, segmenter, space)
+            for batch, part in found:
+                parts.append(part)
+                bar.update(len(batch.columns.sizes))
+                if batch.ends_block is not None:
+                    block = batch.ends_block
+                    results = _Results(*map(_joined, zip(*parts, strict=True)))
+                    require_whole_pixels(dataset, replace(block, hits=results.hits), segmenter)
+                    _write(writer, block, results, segmenter, space)
+                    parts = []
     return Path(out).expanduser()
 
 
@@ -113,11 +124,28 @@ class _Results(NamedTuple):
     heads: dict[str, NDArray]
 
 
-def _results(dataset: EventDataset, columns: HitColumns, segmenter: Segmenter) -> _Results:
-    batch = dataset.collate(columns)
-    found = segmenter.reconstruct(batch)
-    order = file_order(batch, columns, dataset.views)
-    seen = {name: join_views(batch, dataset.views, name) for name in ("pos", "x")}
+class _Batch(NamedTuple):
+    """Some events of one block, as the file has them and as the model takes them."""
+
+    columns: HitColumns
+    data: Batch
+    ends_block: HitColumns | None
+    """The whole block, if these are its last events."""
+
+
+def _batches(dataset: EventDataset, hits: int, events: int | None) -> Iterator[_Batch]:
+    for block in dataset.blocks():
+        runs = cut_into_runs(block.sizes, hits, events)
+        for run in runs:
+            columns = block.take(run)
+            yield _Batch(columns, dataset.collate(columns), block if run is runs[-1] else None)
+
+
+@torch.inference_mode()
+def _results(segmenter: Segmenter, batch: _Batch) -> tuple[_Batch, _Results]:
+    found = segmenter.reconstruct(batch.data)
+    order = file_order(batch.data, batch.columns, segmenter.views)
+    seen = {name: join_views(batch.data, segmenter.views, name) for name in ("pos", "x")}
     hits = {name: rows.cpu().numpy()[order] for name, rows in (seen | found.hits._asdict()).items()}
     estimate = {} if found.events is None else found.events._asdict()
     events = {name: rows.float().cpu().numpy() for name, rows in estimate.items()}
@@ -125,7 +153,7 @@ def _results(dataset: EventDataset, columns: HitColumns, segmenter: Segmenter) -
     for name, head in segmenter.extra_heads.items():
         result = found.heads[name].cpu().numpy()
         heads[name] = result[order] if head.per == "hit" else result
-    return _Results(hits, events, heads)
+    return batch, _Results(hits, events, heads)
 
 
 def _no_results(segmenter: Segmenter) -> _Results:

@@ -22,7 +22,7 @@ def map_in_threads(
 
     Torch uses one thread for each, so the number of threads cannot change a result.
     """
-    if threads == 1:
+    if threads <= 1:
         yield map(function, items)
         return
     previous = torch.get_num_threads()

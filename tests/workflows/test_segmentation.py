@@ -3,11 +3,13 @@ import json
 import h5py
 import numpy as np
 import pytest
+import torch
 from matplotlib.colors import to_hex
 from sklearn.metrics import roc_auc_score
 
 import pyg_hep
 from pyg_hep import InputError
+from pyg_hep.io import event_files
 from pyg_hep.plot.style import class_color
 from tests.helpers import read, sample_columns, write
 
@@ -35,6 +37,17 @@ def test_the_bundled_model_on_the_bundled_events(tmp_path):
         "confusion.png",
         "efficiency_purity.png",
         "prong_size.png",
+    }
+
+
+def test_batches_side_by_side_give_the_file_of_one_thread(truth, tmp_path, monkeypatch):
+    monkeypatch.setattr(event_files, "_BLOCK_HITS", 600)
+    expected = read(pyg_hep.predict(truth, tmp_path / "one.h5", batch_size=2, device="cpu"))
+    torch.set_num_threads(3)
+    found = read(pyg_hep.predict(truth, tmp_path / "three.h5", batch_size=2, device="cpu"))
+    assert torch.get_num_threads() == 3
+    assert {n: rows.tobytes() for n, rows in found.items()} == {
+        n: rows.tobytes() for n, rows in expected.items()
     }
 
 
