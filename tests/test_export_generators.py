@@ -11,6 +11,7 @@ from pyg_hep.models import GeneratorConfig, ShowerGenerator
 from pyg_hep.models.generation import Cells, Particles, ShowerDesign
 from pyg_hep.models.generation.design import DESIGNS
 from tests.helpers import GENERATORS, ROOT, needs_onnx, small_generator, snippets
+from tests.models.toy_voxels import CALORIMETERS, small_voxels
 from tests.test_export import session_of
 from tests.workflows.test_species import toy_file, untrained
 
@@ -119,6 +120,19 @@ def test_a_ragged_cylinder_takes_no_angles(tmp_path):
     assert sum(gives_torch_s_shower(session, model, each) for each in inputs) >= 9
     with pytest.raises(Exception, match="a momentum within the training range"):
         session.run(None, random_inputs(session, 2 * momenta[-1], 0, 0))
+
+
+@pytest.mark.parametrize("name", ["tungsten-showers", "ragged", "boxes"])
+def test_voxels_give_torch_s_shower_for_the_same_numbers(name, tmp_path):
+    model = pyg_hep.load_model(name) if "-" in name else small_voxels(CALORIMETERS[name])
+    session = session_of(pyg_hep.export_onnx(tmp_path / "m.onnx", model))
+    angles = ["theta", "phi"] if name == "boxes" else []
+    names = [each.name for each in session.get_inputs()]
+    assert names == ["momentum", *angles, "uniform", "normal"]
+    inputs = [random_inputs(session, momentum, 5, 40) for momentum in np.linspace(2, 9, 10)]
+    assert sum(gives_torch_s_shower(session, model, each) for each in inputs) >= 8
+    all_dark = inputs[0] | {"uniform": np.ones_like(inputs[0]["uniform"])}
+    assert [each.shape for each in session.run(None, all_dark)] == [(0, 3), (0, 3), (0,)]
 
 
 @pytest.mark.parametrize("name", ["showers", "fpcd-paper"])

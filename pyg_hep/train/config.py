@@ -51,6 +51,7 @@ class TrainingConfig(Settings):
     seed: int = Field(default=0, ge=0, lt=2**63)
     batch_hits: PositiveInt = 4000
     batch_showers: PositiveInt = 32
+    batch_cells: PositiveInt = 10_000
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: PositiveFloat = 0.005
     muon_rate: PositiveFloat = 0.012

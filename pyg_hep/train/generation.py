@@ -1,5 +1,6 @@
 """Builds and trains any shower generator."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -69,6 +70,10 @@ def new_generator(
     survey = _survey(data, grid)
     with naming(data.name):
         model = ShowerGenerator(design, grid, _species(survey.pdg))
+    lit_share = data.sizes.mean() / grid.layer_shapes.prod(axis=1).sum()
+    if lit_share > 0 and (advice := model.design.advice(lit_share)):
+        message = "note: the showers of %s light %.2g%% of the cells; %s"
+        logging.getLogger(__name__).warning(message, data.name, 100 * lit_share, advice)
     if source is not None and source.grid == grid:
         # Measuring replaces the buffers that are scales, and leaves any others.
         copy_matching(source.state_dict(), model.state_dict())

@@ -32,8 +32,6 @@ from pyg_hep.train.task import Diverged, Task
 __all__ = ["RunSetup", "fit"]
 
 _MAX_GRADIENT_NORM = 1.0
-# Dense showers go in smaller batches, of about this many cells.
-_MAX_BATCH_CELLS = 10_000
 
 
 @dataclass
@@ -171,7 +169,7 @@ def _batches(setup: RunSetup, events: NDArray, processes: int) -> ShuffledBatche
     batch_showers = None
     if setup.config.generator is not None:
         mean_cells = max(setup.dataset.sizes.mean(), 1)
-        showers_that_fit = max(int(_MAX_BATCH_CELLS / mean_cells), 1)
+        showers_that_fit = max(int(settings.batch_cells / mean_cells), 1)
         batch_showers = min(settings.batch_showers, showers_that_fit)
     return ShuffledBatches(
         setup.dataset, events, settings.seed, settings.batch_hits, batch_showers, processes

@@ -1,4 +1,4 @@
-"""The shower generator, the interface of its designs, and our four designs.
+"""The shower generator, the interface of its designs, and our five designs.
 
 Importing a design's module registers it, so a new one of ours is added to the imports below.
 """
@@ -10,6 +10,7 @@ from pyg_hep.models.generation.design import ShowerDesign, register_design
 from pyg_hep.models.generation.layered import Layered
 from pyg_hep.models.generation.point_cloud import PointCloud
 from pyg_hep.models.generation.sampling import Sampling
+from pyg_hep.models.generation.voxels import Voxels
 
 __all__ = [
     "CaloScore",
@@ -20,6 +21,7 @@ __all__ = [
     "PointCloud",
     "Sampling",
     "ShowerDesign",
+    "Voxels",
     "register_design",
     "repeat_each",
 ]

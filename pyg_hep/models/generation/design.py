@@ -81,6 +81,10 @@ class ShowerDesign(nn.Module, ABC):
         """
         return []
 
+    def advice(self, lit_share: float) -> str | None:
+        """What `train` says, if another design suits showers that light this share of cells."""
+        return None
+
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure scales on a sample of showers, before training. Keep them in buffers."""
 
