@@ -17,6 +17,7 @@ from pyg_hep.io.species import UNKNOWN, Particle, code_of
 from pyg_hep.models import ShowerGenerator
 from pyg_hep.models.generation.cells import Cells, Particles
 from pyg_hep.models.generation.sampling import Distribution, Sampling, SamplingPlan
+from pyg_hep.ops.kernels.choice import BELOW_ONE
 
 __all__ = ["GivenSampling", "OneShower"]
 
@@ -162,6 +163,9 @@ class OneShower(nn.Module):
         allowed = reduce(torch.logical_or, covered)
         for distribution, numbers in tables.items():
             allowed = allowed & _could_be_drawn(numbers, distribution)
+        if "uniform" in tables:
+            # `ops.choose` multiplies by this, but the exporter drops a factor so near to 1.
+            tables["uniform"] = tables["uniform"].clamp(max=BELOW_ONE)
         particles = self.guard(torch.stack(particle), allowed)
         if not self.model.design.traced_alone:
             particles = torch.cat([particles, self.fixed_particle], dim=1)

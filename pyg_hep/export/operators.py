@@ -37,8 +37,20 @@ def _bucketize(values: Any, edges: Any, out_int32: bool = False, right: bool = F
     return op.ReduceSum(op.Cast(passed, to=dtype), _integers(-1), keepdims=0)
 
 
+def _index_select(values: Any, dim: int, index: Any) -> Any:
+    """The exporter would reshape every index, and in a loop each operator counts."""
+    rows = index if len(index.shape) else op.Unsqueeze(index, _integers(0))
+    return op.Gather(values, rows, axis=dim)
+
+
+def _take(values: Any, index: Any) -> Any:
+    return op.Gather(values if len(values.shape) == 1 else op.Reshape(values, _integers(-1)), index)
+
+
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.bucketize.Tensor: _bucketize,
+    torch.ops.aten.index_select.default: _index_select,
     torch.ops.aten.isin.Tensor_Tensor: _is_in,
     torch.ops.aten.scaled_dot_product_attention.default: _attention,
+    torch.ops.aten.take.default: _take,
 }

@@ -26,7 +26,12 @@ from pyg_hep.models import (
     ShowerGenerator,
 )
 from pyg_hep.pretrained.bundled import DEFAULT_SEGMENTER, bundled_models
-from pyg_hep.pretrained.retired import migrated_design, migrated_segmenter, migrated_weights
+from pyg_hep.pretrained.retired import (
+    migrated_design,
+    migrated_generator,
+    migrated_segmenter,
+    migrated_weights,
+)
 from pyg_hep.settings import Settings
 
 __all__ = [
@@ -217,7 +222,7 @@ def _describe(metadata: dict[str, str], path: Path) -> _Description:
             f"versions up to {FORMAT_VERSION}; upgrade pyg_hep"
         )
     if fields.get("task") == "generation":
-        return _GeneratorDescription.read(fields, path)
+        return _GeneratorDescription.read(migrated_generator(fields), path)
     if fields["format_version"] < 4:
         fields = migrated_segmenter(fields)
     return _SegmenterDescription.read(fields, path)

@@ -52,7 +52,7 @@ def _add_rows(rows: Tensor, index: Tensor, count: int) -> Tensor:
 def _look_up(table: Tensor, index: Tensor) -> Tensor:
     """One Gather, with no reshaping of `index`."""
     torch._check(table.size(0) > 0)
-    return torch.nn.functional.embedding(index, table.unsqueeze(1)).squeeze(-1)
+    return table.take(index.long())
 
 
 @translates(segments.stable_order)

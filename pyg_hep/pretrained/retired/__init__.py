@@ -6,8 +6,15 @@ Its weights cannot be carried into today's network. Only `pretrained.model_file`
 from pyg_hep.pretrained.retired.hybrid import RetiredBackbone
 from pyg_hep.pretrained.retired.migration import (
     migrated_design,
+    migrated_generator,
     migrated_segmenter,
     migrated_weights,
 )
 
-__all__ = ["RetiredBackbone", "migrated_design", "migrated_segmenter", "migrated_weights"]
+__all__ = [
+    "RetiredBackbone",
+    "migrated_design",
+    "migrated_generator",
+    "migrated_segmenter",
+    "migrated_weights",
+]

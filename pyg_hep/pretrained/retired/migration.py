@@ -1,4 +1,4 @@
-"""Rewrites what releases up to 0.3.0 saved of a segmenter in today's terms."""
+"""Rewrites what releases up to 0.3.0 saved of a model in today's terms."""
 
 import math
 from contextlib import suppress
@@ -11,7 +11,7 @@ from pyg_hep.nn import InterViewAttention
 from pyg_hep.pretrained.retired.config import RetiredConfig
 from pyg_hep.units import ACROSS, ALONG, MEAN_VALUE, Usual
 
-__all__ = ["migrated_design", "migrated_segmenter", "migrated_weights"]
+__all__ = ["migrated_design", "migrated_generator", "migrated_segmenter", "migrated_weights"]
 
 _OLD_DEFAULTS: dict[str, Any] = {
     "prongs": "embedding",
@@ -54,6 +54,15 @@ def migrated_design(design: Any) -> Any:
     if not (isinstance(backbone, dict) and backbone.keys() & _RETIRED_SETTINGS):
         return design
     return _OLD_DEFAULTS | design | {"hybrid": None, "retired": backbone}
+
+
+def migrated_generator(fields: dict[str, Any]) -> dict[str, Any]:
+    """A model file's description. One that names no `recent_cells` was saved before it had any."""
+    config = fields.get("config")
+    design = config.get("cell_by_cell") if isinstance(config, dict) else None
+    if not (isinstance(config, dict) and isinstance(design, dict)):
+        return fields
+    return fields | {"config": config | {"cell_by_cell": {"recent_cells": 0} | design}}
 
 
 def migrated_weights(tensors: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:

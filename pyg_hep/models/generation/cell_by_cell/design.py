@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
@@ -28,6 +28,8 @@ _ENERGY_HEADROOM = 1.3
 # Showers are drawn together, until their hit maps, cells and random numbers fill this many words.
 _WORDS_PER_DRAW = 1 << 26
 _MOST_SHOWERS_PER_DRAW = 4096
+# `voxels` is as fast at a share of about 0.01.
+_DENSE_SHARE = 0.02
 
 
 class CellByCellConfig(Settings):
@@ -36,6 +38,8 @@ class CellByCellConfig(Settings):
     width: PositiveInt = 128
     summed_channels: PositiveInt = 24
     energy_bins: PositiveInt = 64
+    recent_cells: NonNegativeInt = 12
+    """How many cells outside the core a track may go on from. With 0, none is remembered."""
     fold: bool = True
     """Take the grid's mirror symmetries to hold for showers too. A magnetic field breaks them."""
 
@@ -63,7 +67,12 @@ class CellByCell(ShowerDesign):
     ) -> None:
         super().__init__(config, calorimeter, condition_channels)
         self.network = CellNetwork(
-            self.grid, config.width, config.summed_channels, config.energy_bins, condition_channels
+            self.grid,
+            config.width,
+            config.summed_channels,
+            config.energy_bins,
+            config.recent_cells,
+            condition_channels,
         )
         for name in "mean_hits", "max_hits", "max_level", "max_response", "mean_response":
             self.register_buffer(name, torch.ones(()))
@@ -84,6 +93,11 @@ class CellByCell(ShowerDesign):
         network = self.network
         readers = network.embed, network.x_stage.mix
         return [(layer, layer.in_features - network.axis_channels) for layer in readers]
+
+    def advice(self, lit_share: float) -> str | None:
+        """Each cell takes a step of the loop."""
+        is_dense = lit_share > _DENSE_SHARE
+        return "`train voxels` suits such dense showers better" if is_dense else None
 
     def fit(self, particles: Particles, cells: Cells) -> None:
         """Measure the typical and the greatest number of hits and energy."""

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from pyg_hep import ops
 from pyg_hep.loops import repeat_while
-from pyg_hep.models.generation.cell_by_cell.network import END, SAME_LAYER, CellNetwork
+from pyg_hep.models.generation.cell_by_cell.advances import END, SAME_LAYER
+from pyg_hep.models.generation.cell_by_cell.network import CellNetwork, measurements
+from pyg_hep.models.generation.cell_by_cell.recent_cells import FEATURES, ROW
 from pyg_hep.models.generation.cell_by_cell.running_totals import (
     COUNT_CHANNELS,
     DECAYS,
@@ -42,6 +44,7 @@ class ShowerState(NamedTuple):
     sums: Tensor
     counts: Tensor
     description: Tensor
+    recent: Tensor
 
 
 class _NewCells(NamedTuple):
@@ -50,7 +53,7 @@ class _NewCells(NamedTuple):
     has_cell: Tensor
     """False where the shower has ended instead."""
     cell: Tensor
-    """x, y, the layer and the log energy, (showers, 4). The layer is 0 where there is no cell."""
+    """x, y, the advance and the log energy, (showers, 4)."""
     entries: Tensor
     records: Tensor
     """Where the hit maps are to be written, and with what."""
@@ -90,21 +93,26 @@ def draw_cells(network: CellNetwork, axis: ShowerAxis, uniform: Tensor, max_leve
         is_unfinished, step, number, number == 0, hit_maps, drawn, *start
     )
 
-    row = drawn[:, 2].nonzero().squeeze(1)
-    cell, log_energy = drawn[row].split([3, 1], dim=1)
-    return Cells(row // most_cells, cell.long(), log_energy[:, 0].exp())
+    advance = drawn[:, 2].long()
+    row = (advance > END).nonzero().squeeze(1)
+    layer = (advance - SAME_LAYER).view(showers, most_cells).cumsum(dim=1).view(-1, 1)
+    across, _, log_energy = drawn[row].split([2, 1, 1], dim=1)
+    cell = torch.cat([across.long(), layer[row]], dim=1)
+    return Cells(row // most_cells, cell, log_energy[:, 0].exp())
 
 
 def _starting_state(network: CellNetwork, axis: ShowerAxis, showers: int) -> ShowerState:
     shower = torch.arange(showers, device=axis.pos.device)
+    recent_cells = 0 if network.recent_cells is None else network.recent_cells.length
     return ShowerState(
         shower=shower,
         layer=torch.zeros_like(shower),
         energy_bin=torch.zeros_like(shower),
         axis_features=axis.features.index_select(0, shower * network.running_totals.rows),
-        sums=axis.pos.new_zeros(showers, len(DECAYS) * network.summed_channels),
+        sums=axis.pos.new_zeros(showers, len(DECAYS), network.summed_channels),
         counts=axis.pos.new_zeros(showers, COUNT_CHANNELS),
         description=axis.pos.new_zeros(showers, network.description_channels),
+        recent=axis.pos.new_zeros(showers, recent_cells * ROW),
     )
 
 
@@ -118,35 +126,46 @@ def _draw_next_cell(
 ) -> tuple[ShowerState, _NewCells]:
     """A shower that ends here goes through the other draws too, and their result is dropped."""
     hit_map = network.hit_map
+    memory = network.recent_cells
     map_rows = hit_maps.view(-1, hit_map.row_length)
     first_row = state.shower * hit_map.rows
     first_entry = (state.shower * hit_map.size).unsqueeze(1)
     for_advance, for_x, for_y, for_energy, within_bin = uniform.split(1, dim=1)
 
-    # 1. End the shower, or choose the cell's layer.
+    # 1. End the shower, or choose the cell's layer and its parent.
     totals = Totals(state.sums, state.counts)
     hidden, logits = network.advance_logits(
-        totals, state.description, state.axis_features, state.layer
+        totals, state.description, state.axis_features, state.layer, state.recent
     )
-    advance = ops.choose(logits, for_advance)
+    choice = ops.choose(logits, for_advance)
+    advance = choice if memory is None else memory.advance_of_choice.index_select(0, choice)
     has_cell = advance > END
-    layers_moved = (advance - SAME_LAYER).clamp(min=0)
+    layers_moved = network.layers_moved.index_select(0, advance)
     layer = state.layer + layers_moved
     axis = axes.at(state.shower * network.running_totals.rows + layer)
     stamp = hit_map.stamp(layer)
+    recent = state.recent
+    anchor = axis.nearest
+    features = [axis.features]
+    if memory is not None:
+        recent, parent = memory.after_choice(recent, choice)
+        parent_features, parent_pos = parent.split(FEATURES, dim=1)
+        anchor = memory.anchor(parent_pos, anchor)
+        features = [parent_features, axis.features]
+    anchor_x, anchor_y = anchor.long().unbind(1)
 
-    # 2. Choose its column, from the hits around the axis and the state of each column.
-    patch_entries = first_entry + hit_map.patch_entries(axis.nearest_x, axis.nearest_y)
+    # 2. Choose its column, from the hits around the anchor and the state of each column.
+    patch_entries = first_entry + hit_map.patch_entries(anchor_x, anchor_y)
     patch_codes = hit_map.read_cells(ops.look_up(hit_maps, patch_entries), stamp)
     row_of_columns = map_rows.index_select(0, first_row + hit_map.row_of_columns)
-    columns = network.x_candidates(row_of_columns, stamp, axis.nearest_x)
-    hidden, logits = network.x_logits(hidden, advance, axis.features, patch_codes, columns)
+    columns = network.x_candidates(row_of_columns, stamp, anchor_x)
+    hidden, logits = network.x_logits(hidden, advance, features, patch_codes, columns)
     x = ops.choose(logits, for_x)
     x_column = x.unsqueeze(1)
     x_term = columns.offset_term.gather(1, x_column)
 
     # 3. Choose the cell in that column.
-    cells = network.y_candidates(map_rows.index_select(0, first_row + x), stamp, axis.nearest_y)
+    cells = network.y_candidates(map_rows.index_select(0, first_row + x), stamp, anchor_y)
     hidden, logits = network.y_logits(hidden, x_term, cells)
     y = ops.choose(logits, for_y)
     y_column = y.unsqueeze(1)
@@ -158,25 +177,31 @@ def _draw_next_cell(
     level = (energy_bin.unsqueeze(1) + within_bin) * bin_width
     log_energy = level * level
 
-    # Remember the cell, in the hit map and in the totals.
-    cell = torch.cat([x_column, y_column, (layer * has_cell).unsqueeze(1)], dim=1).to(level.dtype)
-    description = network.description(chosen, energy_bin, log_energy, cell[:, :2] - axis.pos)
-    records = hit_map.hit_records(stamp, energy_bin, chosen.old_code)
-    column_record = hit_map.column_record(records, stamp, chosen.old_code, cells.codes)
-    hit_counts = hit_map.count_changes(records, stamp, chosen.old_code)
+    # Remember the cell, in the hit map, in the totals and among the recent cells.
+    across = torch.cat([x_column, y_column], dim=1).to(level.dtype)
+    measured = measurements(log_energy, across - axis.pos)
+    description = network.description(chosen, energy_bin, measured)
+    new_code = hit_map.new_code(energy_bin, chosen.old_code)
+    change = torch.cat([new_code, chosen.old_code], dim=1)
+    records = hit_map.hit_records(new_code, stamp)
+    column_record = hit_map.column_record(change, stamp, cells.codes)
     added = Totals(
         sums=network.added_sums(description),
-        counts=added_counts(hit_counts, log_energy, axis.threshold_share),
+        counts=added_counts(hit_map.count_changes(change), log_energy, axis.threshold_share),
     )
     totals = network.running_totals.after_next_cell(totals, added, layers_moved)
+    if memory is not None:
+        recent = memory.after_next_cell(recent, parent, measured, across, anchor)
 
     new = _NewCells(
         has_cell=has_cell,
-        cell=torch.cat([cell, log_energy], dim=1),
+        cell=torch.cat([across, advance.unsqueeze(1).to(level.dtype), log_energy], dim=1),
         entries=first_entry + hit_map.hit_entries(x, y),
         records=torch.cat([records, column_record], dim=1),
     )
-    return ShowerState(state.shower, layer, energy_bin, axis.features, *totals, description), new
+    return ShowerState(
+        state.shower, layer, energy_bin, axis.features, *totals, description, recent
+    ), new
 
 
 @translatable

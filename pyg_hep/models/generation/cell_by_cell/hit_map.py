@@ -41,17 +41,21 @@ class HitMap(nn.Module):
     entries_of_x: Tensor
     entries_of_y: Tensor
     patch_of_x: Tensor
-    codes_of_energy: Tensor
+    stamps: Tensor
+    code_of_energy: Tensor
+    continues: Tensor
+    beside: Tensor
     empty_row: Tensor
     cell_classes: Tensor
     column_classes: Tensor
     image_channels: Tensor
-    counted_class: Tensor
-    count_signs: Tensor
+    count_change: Tensor
+    count_halves: Tensor
     loads: Tensor
+    load_signs: Tensor
     column_code_of_load: Tensor
 
-    def __init__(self, nx: int, ny: int, energy_bins: int) -> None:
+    def __init__(self, nx: int, ny: int, layers: int, energy_bins: int) -> None:
         super().__init__()
         self.side = max(nx, ny) + 2 * MARGIN
         self.row_length = 2 * self.side
@@ -71,19 +75,24 @@ class HitMap(nn.Module):
         index = torch.arange(self.side).unsqueeze(1)
         nearby = torch.arange(-MARGIN, MARGIN + 1)
         patch_at_origin = (self.row_length * nearby.unsqueeze(1) + nearby).flatten()
-        fresh_code = hit_codes.fresh_code_of_energy(energy_bins).unsqueeze(1)
+        counted_class = hit_codes.counted_class()
         tables = {
             "entries_of_x": at_origin + index * x_stride,
             "entries_of_y": index * y_stride,
             "patch_of_x": patch_at_origin + index * self.row_length,
-            "codes_of_energy": fresh_code + BESIDE * is_beside,
+            "stamps": KINDS * torch.arange(layers + 1).unsqueeze(1),
+            "code_of_energy": hit_codes.fresh_code_of_energy(energy_bins).unsqueeze(1),
+            "continues": (torch.arange(BESIDE) >= hit_codes.RECENT_CODE).long(),
+            "beside": BESIDE * is_beside,
             "empty_row": torch.tensor([0] * self.side + [BESIDE] * self.side, dtype=torch.int16),
             "cell_classes": hit_codes.cell_classes(),
             "column_classes": hit_codes.column_classes(),
             "image_channels": hit_codes.image_channels(),
-            "counted_class": hit_codes.counted_class(),
-            "count_signs": torch.tensor([[1.0], [-1.0]]),
+            # The first half is read with a new code, whose class is taken a layer later.
+            "count_change": torch.cat([counted_class.roll(KINDS, 0), -counted_class]),
+            "count_halves": torch.tensor([0, BESIDE]),
             "loads": hit_codes.loads(),
+            "load_signs": torch.tensor([1] * (self.side + 1) + [-1]),  # a hit replaces the old one
             "column_code_of_load": hit_codes.column_code_of_load(),
         }
         for name, table in tables.items():
@@ -91,7 +100,7 @@ class HitMap(nn.Module):
 
     def stamp(self, layer: Tensor) -> Tensor:
         """The difference between a record and its code, in each of these layers, (N, 1)."""
-        return (layer * KINDS).unsqueeze(1)
+        return self.stamps.index_select(0, layer)
 
     def hit_entries(self, x: Tensor, y: Tensor) -> Tensor:
         """The eight entries that each hit writes, from its cell's to its column's."""
@@ -113,28 +122,29 @@ class HitMap(nn.Module):
         """The codes of each patch as a small image, flattened to (N, PATCH_CHANNELS)."""
         return embedding(codes.long(), self.image_channels).flatten(1)
 
-    def hit_records(self, stamp: Tensor, energy_bin: Tensor, old_code: Tensor) -> Tensor:
-        """What each hit writes to its first seven entries. `old_code` (N, 1) is its cell's."""
-        continues = old_code >= hit_codes.RECENT_CODE
-        return self.codes_of_energy.index_select(0, energy_bin) + (stamp + continues)
+    def new_code(self, energy_bin: Tensor, old_code: Tensor) -> Tensor:
+        """The code of each hit in its own layer, (N, 1). `old_code` was its cell's."""
+        continues = ops.look_up(self.continues, old_code)
+        return self.code_of_energy.index_select(0, energy_bin) + continues
 
-    def column_record(
-        self, records: Tensor, stamp: Tensor, old_code: Tensor, column_codes: Tensor
-    ) -> Tensor:
-        """What each hit writes to its last entry. `column_codes` were read before the hit."""
-        new_code = records[:, :1] - stamp
-        codes = torch.cat([column_codes[:, : self.side].long(), new_code], dim=1)
-        load = ops.look_up(self.loads, codes).sum(dim=1, keepdim=True)
-        load = load - ops.look_up(self.loads, old_code.long())  # the new hit replaces the old one
+    def hit_records(self, new_code: Tensor, stamp: Tensor) -> Tensor:
+        """What each hit writes to its first seven entries."""
+        return (new_code + stamp) + self.beside
+
+    def column_record(self, change: Tensor, stamp: Tensor, column_codes: Tensor) -> Tensor:
+        """What each hit writes to its last entry.
+
+        `change` (N, 2) holds its new and its old code. `column_codes` were read before the hit.
+        """
+        codes = torch.cat([column_codes[:, : self.side].long(), change], dim=1)
+        load = (ops.look_up(self.loads, codes) * self.load_signs).sum(dim=1, keepdim=True)
         load = load.clamp(max=len(self.column_code_of_load) - 1)
         return ops.look_up(self.column_code_of_load, load) + stamp
 
-    def count_changes(self, records: Tensor, stamp: Tensor, old_code: Tensor) -> Tensor:
+    def count_changes(self, change: Tensor) -> Tensor:
         """How each hit changes two sets of counts by class, (N, 2 * COUNTED_CLASSES).
 
         It adds one to the hits of its own layer. If it lies behind a hit of the layer before, it
         takes one from those that have not continued yet.
         """
-        code_in_next_layer = records[:, :1] - (stamp + KINDS)
-        codes = torch.cat([code_in_next_layer, old_code.long()], dim=1)
-        return (embedding(codes, self.counted_class) * self.count_signs).flatten(1)
+        return embedding(change + self.count_halves, self.count_change).flatten(1)

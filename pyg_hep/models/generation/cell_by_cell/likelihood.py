@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_hep import ops
+from pyg_hep.models.generation.cell_by_cell.advances import END, SAME_LAYER
 from pyg_hep.models.generation.cell_by_cell.hit_map import CELL_ENTRIES
-from pyg_hep.models.generation.cell_by_cell.network import END, SAME_LAYER, Candidates, CellNetwork
+from pyg_hep.models.generation.cell_by_cell.network import Candidates, CellNetwork, measurements
+from pyg_hep.models.generation.cell_by_cell.recent_cells import FEATURES, RecentCells
 from pyg_hep.models.generation.cell_by_cell.running_totals import Totals, added_counts
 from pyg_hep.models.generation.cell_by_cell.shower_axis import ShowerAxis
 from pyg_hep.models.generation.cells import Cells
@@ -28,12 +30,23 @@ class Prediction(NamedTuple):
 
 
 class _MapReadings(NamedTuple):
-    """What each cell found in its shower's hit map, and the records that it wrote there."""
+    """What each cell found in its shower's hit map, and how it changed its own entry."""
 
     patch_codes: Tensor
     columns: Candidates
     cells: Candidates
-    records: Tensor
+    change: Tensor
+    """Its new and its old code."""
+
+
+class _Tracks(NamedTuple):
+    """What each cell chose among the recent cells, and what it left there."""
+
+    choice: Tensor
+    anchor: Tensor
+    parent_features: list[Tensor]
+    recent: Tensor
+    """The rows of each state."""
 
 
 def predict_true_cells(
@@ -52,43 +65,47 @@ def predict_true_cells(
     log_energy = cells.energy.log().clamp(min=0).unsqueeze(1)
     level = log_energy[:, 0].sqrt()
     energy_bin = (level / max_level * network.energy_bins).long().clamp(max=network.energy_bins - 1)
+    measured = measurements(log_energy, across - axis.pos)
+
+    # An advance is drawn from each state: the one after each cell, and each shower's empty one.
+    # Each cell follows one of those states. A state that no cell follows ends its shower.
+    previous = _previous_states(cells.shower)
+    state_layer = pad(layer, (0, showers))
+    advance = layer - state_layer[previous] + SAME_LAYER
+    tracks = _follow_tracks(network.recent_cells, cells, measured, axis, advance, previous, showers)
+    true_choice = torch.full_like(state_layer, END).scatter(0, previous, tracks.choice)
 
     # What each cell found in the hit map, and what it added to the totals.
     stamp = network.hit_map.stamp(layer)
-    found = _replay_hit_maps(network, cells.shower, across, energy_bin, stamp, axis)
+    found = _replay_hit_maps(network, cells.shower, across, energy_bin, stamp, tracks.anchor)
     x_term = found.columns.offset_term.gather(1, across[:, :1])
     chosen = network.chosen_cell(x_term, found.cells, across[:, 1:])
-    description = network.description(chosen, energy_bin, log_energy, across - axis.pos)
-    hit_counts = network.hit_map.count_changes(found.records, stamp, chosen.old_code)
+    description = network.description(chosen, energy_bin, measured)
+    hit_counts = network.hit_map.count_changes(found.change)
     added = Totals(
         sums=network.added_sums(description),
         counts=added_counts(hit_counts, log_energy, axis.threshold_share),
     )
     totals = network.running_totals.after_each_cell(added, shower_layer, showers)
 
-    # An advance is drawn from each state: the one after each cell, and each shower's empty one.
-    state_totals = Totals(*(pad(total, (0, 0, 0, showers)) for total in totals))
+    state_totals = Totals(
+        pad(totals.sums, (0, 0, 0, 0, 0, showers)), pad(totals.counts, (0, 0, 0, showers))
+    )
     state_description = pad(description, (0, 0, 0, showers))
-    state_layer = pad(layer, (0, showers))
     state_energy_bin = pad(energy_bin, (0, showers))
     layer_zero = torch.arange(showers, device=layer.device) * rows
     state_axis_features = axes.features[torch.cat([shower_layer, layer_zero])]
     hidden, advance_logits = network.advance_logits(
-        state_totals, state_description, state_axis_features, state_layer
+        state_totals, state_description, state_axis_features, state_layer, tracks.recent
     )
-
-    # Each cell follows one of those states. A state that no cell follows ends its shower.
-    previous = _previous_states(cells.shower)
-    advance = layer - state_layer[previous] + SAME_LAYER
-    true_advance = torch.full_like(state_layer, END).scatter(0, previous, advance)
     hidden = hidden.index_select(0, previous)
     hidden, x_logits = network.x_logits(
-        hidden, advance, axis.features, found.patch_codes, found.columns
+        hidden, advance, [*tracks.parent_features, axis.features], found.patch_codes, found.columns
     )
     hidden, y_logits = network.y_logits(hidden, x_term, found.cells)
     energy_logits = network.energy_logits(hidden, chosen, advance, state_energy_bin[previous])
     return [
-        Prediction(advance_logits, true_advance),
+        Prediction(advance_logits, true_choice),
         Prediction(x_logits, across[:, 0]),
         Prediction(y_logits, across[:, 1]),
         Prediction(energy_logits, energy_bin),
@@ -111,17 +128,41 @@ def _previous_states(shower: Tensor) -> Tensor:
     return torch.where(is_first, len(shower) + shower, number - 1)
 
 
+def _follow_tracks(
+    memory: RecentCells | None,
+    cells: Cells,
+    measured: Tensor,
+    axis: ShowerAxis,
+    advance: Tensor,
+    previous: Tensor,
+    showers: int,
+) -> _Tracks:
+    """With no memory, each cell is placed from the axis."""
+    if memory is None:
+        no_rows = measured.new_zeros(len(advance) + showers, 0)
+        return _Tracks(advance, axis.nearest, [], no_rows)
+    is_kept = memory.is_outside_core(measured)[:, 0]
+    parents, recent = memory.find_parents(cells.shower, cells.cell, is_kept, advance)
+    parent_pos = pad(cells.cell[:, :2], (0, 0, 0, 1))[parents.cell].to(measured.dtype)
+    anchor = memory.anchor(parent_pos, axis.nearest)
+    rows = memory.after_each_cell(recent, parents.cell, measured, cells.cell, anchor)
+    state_rows = pad(rows, (0, 0, 0, showers))
+    _, parent = memory.after_choice(state_rows.index_select(0, previous), parents.choice)
+    return _Tracks(parents.choice, anchor, [parent[:, :FEATURES]], state_rows)
+
+
 def _replay_hit_maps(
     network: CellNetwork,
     shower: Tensor,
     across: Tensor,
     energy_bin: Tensor,
     stamp: Tensor,
-    axis: ShowerAxis,
+    anchor: Tensor,
 ) -> _MapReadings:
     """A record depends on what its cell found, so the maps are replayed in three rounds."""
     hit_map = network.hit_map
     x, y = across.unbind(1)
+    anchor_x, anchor_y = anchor.long().unbind(1)
     entries = hit_map.hit_entries(x, y)
     whole_row = torch.arange(hit_map.row_length, device=x.device).expand(len(x), -1)
 
@@ -130,23 +171,24 @@ def _replay_hit_maps(
 
     # 1. Whether a hit continues a track depends only on the age of the earlier hit at its (x, y).
     own_entry = entries[:, :1]
-    dated = hit_map.hit_records(stamp, energy_bin, old_code=torch.zeros_like(stamp))[:, :1]
+    dated = hit_map.new_code(energy_bin, old_code=torch.zeros_like(stamp)) + stamp
     earlier_hit = hit_map.read_cells(replay(own_entry, own_entry, dated), stamp)
-    records = hit_map.hit_records(stamp, energy_bin, earlier_hit)
+    new_code = hit_map.new_code(energy_bin, earlier_hit)
+    records = hit_map.hit_records(new_code, stamp)
 
-    # 2. With those records: the patch around the axis, and the cells of each hit's column.
+    # 2. With those records: the patch around the anchor, and the cells of each hit's column.
     cell_entries = entries[:, :CELL_ENTRIES]
     cell_records = records[:, :CELL_ENTRIES]
-    patch_entries = hit_map.patch_entries(axis.nearest_x, axis.nearest_y)
+    patch_entries = hit_map.patch_entries(anchor_x, anchor_y)
     patch_codes = hit_map.read_cells(replay(patch_entries, cell_entries, cell_records), stamp)
     row_of_x = replay(x.unsqueeze(1) * hit_map.row_length + whole_row, cell_entries, cell_records)
-    cells = network.y_candidates(row_of_x, stamp, axis.nearest_y)
+    cells = network.y_candidates(row_of_x, stamp, anchor_y)
 
     # 3. A column's record follows from its cells.
-    old_code = cells.codes.gather(1, y.unsqueeze(1))
-    own_column = hit_map.column_record(records, stamp, old_code, cells.codes)
+    change = torch.cat([new_code, cells.codes.gather(1, y.unsqueeze(1))], dim=1)
+    own_column = hit_map.column_record(change, stamp, cells.codes)
     column_records = torch.cat([records[:, CELL_ENTRIES:], own_column], dim=1)
     last_row = hit_map.row_of_columns * hit_map.row_length + whole_row
     row_of_columns = replay(last_row, entries[:, CELL_ENTRIES:], column_records)
-    columns = network.x_candidates(row_of_columns, stamp, axis.nearest_x)
-    return _MapReadings(patch_codes, columns, cells, records)
+    columns = network.x_candidates(row_of_columns, stamp, anchor_x)
+    return _MapReadings(patch_codes, columns, cells, change)

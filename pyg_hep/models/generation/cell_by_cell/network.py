@@ -5,7 +5,7 @@ it what the stage before has drawn, and gives the logits of its own draw.
 
 The stages for x and y give no logit to each cell directly, which would tie the network to one
 position on the grid. They give *terms*: one for each class of `hit_codes`, and one for each bin of
-the offset from the shower's axis. A candidate's logit is the sum of three of them, for the latest
+the offset from the cell's anchor. A candidate's logit is the sum of three of them, for the latest
 hit on it, the latest hit beside it, and its offset.
 """
 
@@ -13,11 +13,20 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from pyg_hep import ops
 from pyg_hep.geometry import Grid
+from pyg_hep.models.generation.cell_by_cell.advances import IMPOSSIBLE, SAME_LAYER, advance_prior
 from pyg_hep.models.generation.cell_by_cell.hit_codes import CLASSES, CODES, TAKEN_CLASSES
 from pyg_hep.models.generation.cell_by_cell.hit_map import MARGIN, PATCH_CHANNELS, HitMap
+from pyg_hep.models.generation.cell_by_cell.recent_cells import (
+    FEATURES,
+    MOVES,
+    ROW,
+    RecentCells,
+    staleness_weights,
+)
 from pyg_hep.models.generation.cell_by_cell.running_totals import (
     COUNT_CHANNELS,
     DECAYS,
@@ -28,14 +37,9 @@ from pyg_hep.models.generation.cell_by_cell.shower_axis import AXIS_CHANNELS
 from pyg_hep.models.generation.offset_bins import OffsetBins
 from pyg_hep.translatable import translatable
 
-__all__ = ["END", "SAME_LAYER", "Candidates", "CellNetwork", "ChosenCell", "sum_of_rows"]
+__all__ = ["Candidates", "CellNetwork", "ChosenCell", "measurements", "sum_of_rows"]
 
-END = 0
-"""The advance that ends a shower."""
-SAME_LAYER = 1
-"""The advance that stays in a layer. Each one above it goes a layer further."""
-
-_IMPOSSIBLE = -1e4
+_KEY_CHANNELS = 16
 _LARGEST_EXPONENT = 14.0
 _LEAST_SUM = 0.1
 _UNSUMMED_CHANNELS = 8  # the part of a cell's description that only the next cell sees
@@ -47,9 +51,9 @@ class Candidates(NamedTuple):
     codes: Tensor
     """The codes of the latest hits on them, and then of those beside them, (N, 2n)."""
     offset_term: Tensor
-    """Which term each one's offset from the axis takes, (N, n)."""
+    """Which term each one's offset from the anchor takes, (N, n)."""
     prior: Tensor
-    """A logit that falls with the distance from the axis, (N, n)."""
+    """A logit that falls with the distance from the anchor, (N, n)."""
 
     def logits(self, terms: Tensor, class_of_code: Tensor) -> Tensor:
         """Each candidate's prior, plus its three terms."""
@@ -96,6 +100,32 @@ class _Stage(nn.Module):
         return hidden, torch.addmm(bias, hidden, self.output.weight.T)
 
 
+class _ParentAttention(nn.Module):
+    """Scores each recent cell as the next cell's parent, in the same layer and in the next."""
+
+    staleness: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.key = nn.Linear(FEATURES, _KEY_CHANNELS)
+        self.query_output = nn.Linear(width, _KEY_CHANNELS * MOVES)
+        nn.init.zeros_(self.query_output.weight)
+        nn.init.constant_(self.query_output.bias, -0.3)  # so that most cells start with no parent
+        self.register_buffer("staleness", staleness_weights(), persistent=False)
+
+    def forward(self, hidden: Tensor, recent: Tensor) -> Tensor:
+        """The scores (N, length, MOVES) of the rows (N, length * ROW)."""
+        # One more channel has a fixed key and query, which rule out the cells that are too old.
+        key_weight = torch.cat([pad(self.key.weight, (0, ROW - FEATURES)), self.staleness])
+        key_bias = pad(self.key.bias, (0, 1), value=1.0)
+        query_weight = pad(self.query_output.weight, (0, 0, 0, MOVES))
+        query_bias = pad(self.query_output.bias, (0, MOVES), value=IMPOSSIBLE)
+        keys = torch.addmm(key_bias, recent.view(-1, ROW), key_weight.T).relu_()
+        queries = torch.addmm(query_bias, hidden, query_weight.T)
+        channels = _KEY_CHANNELS + 1
+        return torch.bmm(keys.view(len(hidden), -1, channels), queries.view(-1, channels, MOVES))
+
+
 class CellNetwork(nn.Module):
     """The four stages. An attribute `of_something` holds a learned row for each value of it.
 
@@ -104,16 +134,19 @@ class CellNetwork(nn.Module):
         width: The length of the hidden vector.
         summed_channels: How many numbers of a cell's description enter the running sums.
         energy_bins: The classes of the energy stage.
+        recent_cells: How many cells are kept as possible parents.
         condition_channels: The numbers that describe a particle.
     """
 
     x_offset_terms: Tensor
     y_offset_terms: Tensor
-    """The term of each candidate's offset, with a row for each cell that the axis may cross."""
+    """The term of each candidate's offset, with a row for each cell that may be the anchor."""
     x_mask: Tensor
     y_mask: Tensor
     distance: Tensor
     first_rows: Tensor
+    layers_moved: Tensor
+    """By each advance."""
 
     def __init__(
         self,
@@ -121,6 +154,7 @@ class CellNetwork(nn.Module):
         width: int,
         summed_channels: int,
         energy_bins: int,
+        recent_cells: int,
         condition_channels: int,
     ) -> None:
         super().__init__()
@@ -129,7 +163,7 @@ class CellNetwork(nn.Module):
         self.summed_channels = summed_channels
         self.description_channels = summed_channels + _UNSUMMED_CHANNELS
         self.energy_bins = energy_bins
-        self.hit_map = HitMap(nx, ny, energy_bins)
+        self.hit_map = HitMap(nx, ny, layers, energy_bins)
         self.running_totals = RunningTotals(layers)
         terms = self._add_candidate_tables(nx, ny)
 
@@ -139,9 +173,14 @@ class CellNetwork(nn.Module):
         self.embed = nn.Linear(past_channels + self.axis_channels, width)
         self.layer_stage = _Stage(width, width, advances)
         self.of_layer = _learned_rows(layers + 1, width)
-        self.layer_bias = _Table(_advance_prior(layers))
+        self.layer_bias = _Table(advance_prior(layers))
+        layers_moved = (torch.arange(advances) - SAME_LAYER).clamp(min=0)
+        self.register_buffer("layers_moved", layers_moved, persistent=False)
 
-        self.x_stage = _Stage(width + PATCH_CHANNELS + self.axis_channels, width, terms)
+        self.recent_cells = RecentCells(recent_cells, layers) if recent_cells else None
+        self.attention = _ParentAttention(width) if recent_cells else None
+        place_channels = PATCH_CHANNELS + self.axis_channels + (FEATURES if recent_cells else 0)
+        self.x_stage = _Stage(width + place_channels, width, terms)
         self.of_advance = _learned_rows(advances, width)
 
         self.y_stage = _Stage(width, width, terms)
@@ -150,7 +189,7 @@ class CellNetwork(nn.Module):
         self.energy_stage = _Stage(width, width, energy_bins)
         self.of_ceiling = _learned_rows(energy_bins + 1, width)
         is_above_ceiling = torch.ones(energy_bins + 1, energy_bins).triu(1)
-        self.energy_bias = _Table(_IMPOSSIBLE * is_above_ceiling)
+        self.energy_bias = _Table(IMPOSSIBLE * is_above_ceiling)
 
         # One table has the rows for a chosen cell's two codes, its x offset and its y offset.
         self.of_place = _learned_rows(CODES + 2 * terms, width + self.description_channels)
@@ -172,10 +211,10 @@ class CellNetwork(nn.Module):
             offset_terms[:, :MARGIN] = margin_term
             offset_terms[:, MARGIN + cells :] = margin_term
             mask = torch.zeros(terms)
-            mask[margin_term] = 100 * _IMPOSSIBLE  # in a full column, even a taken cell is better
+            mask[margin_term] = 100 * IMPOSSIBLE  # in a full column, even a taken cell is better
             self.register_buffer(f"{name}_offset_terms", offset_terms, persistent=False)
             self.register_buffer(f"{name}_mask", mask, persistent=False)
-        self.y_mask[TAKEN_CLASSES] = _IMPOSSIBLE
+        self.y_mask[TAKEN_CLASSES] = IMPOSSIBLE
         self.x_bias = nn.Parameter(torch.zeros(terms))
         self.y_bias = nn.Parameter(torch.zeros(terms))
         # Far offsets share their bins, so the fall within a bin needs a prior of its own.
@@ -193,42 +232,58 @@ class CellNetwork(nn.Module):
         self.of_energy.weight[:, :summed] = 0
 
     def advance_logits(
-        self, totals: Totals, description: Tensor, axis_features: Tensor, layer: Tensor
+        self,
+        totals: Totals,
+        description: Tensor,
+        axis_features: Tensor,
+        layer: Tensor,
+        recent: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """The first hidden vector, and the logits of the advance.
+        """The first hidden vector, and the logits of the advance and the parent.
 
         Args:
             totals: The shower's totals after the previous cell.
             description: That cell's description.
             axis_features: The shower's axis in that cell's layer.
             layer: That cell's layer.
+            recent: The rows of the recent cells.
         """
-        log_sums = (totals.sums + _LEAST_SUM).log() * 0.4
+        log_sums = (totals.sums + _LEAST_SUM).log_().mul_(0.4).flatten(1)
         inputs = torch.cat([log_sums, totals.counts.sqrt(), description, axis_features], dim=1)
         hidden = self.embed(inputs).relu_()
-        return self.layer_stage(hidden, hidden, self.of_layer(layer), self.layer_bias(layer))
+        hidden, logits = self.layer_stage(
+            hidden, hidden, self.of_layer(layer), self.layer_bias(layer)
+        )
+        if self.attention is None or self.recent_cells is None:
+            return hidden, logits
+        of_advance = logits.index_select(1, self.recent_cells.advance_with_parent)
+        with_parent = self.attention(hidden, recent).flatten(1) + of_advance
+        return hidden, torch.cat([logits, with_parent], dim=1)
 
-    def x_candidates(self, row_of_columns: Tensor, stamp: Tensor, axis_x: Tensor) -> Candidates:
+    def x_candidates(self, row_of_columns: Tensor, stamp: Tensor, anchor_x: Tensor) -> Candidates:
         """The columns, from the last row of each hit map."""
-        return self._candidates(row_of_columns, stamp, self.x_offset_terms, axis_x)
+        return self._candidates(row_of_columns, stamp, self.x_offset_terms, anchor_x)
 
     def x_logits(
         self,
         hidden: Tensor,
         advance: Tensor,
-        axis_features: Tensor,
+        features: list[Tensor],
         patch_codes: Tensor,
         columns: Candidates,
     ) -> tuple[Tensor, Tensor]:
-        """The next hidden vector, and the logits of x, in the layer that `advance` led to."""
-        inputs = torch.cat([hidden, self.hit_map.patch_image(patch_codes), axis_features], dim=1)
+        """The next hidden vector, and the logits of x, in the layer that `advance` led to.
+
+        `features` are those of the parent, if parents are chosen, and then those of the axis.
+        """
+        inputs = torch.cat([hidden, self.hit_map.patch_image(patch_codes), *features], dim=1)
         known = self.of_advance(advance)
         hidden, terms = self.x_stage(hidden, inputs, known, self.x_bias + self.x_mask)
         return hidden, columns.logits(terms, self.hit_map.column_classes)
 
-    def y_candidates(self, row_of_x: Tensor, stamp: Tensor, axis_y: Tensor) -> Candidates:
+    def y_candidates(self, row_of_x: Tensor, stamp: Tensor, anchor_y: Tensor) -> Candidates:
         """The cells of the chosen column, from its row of each hit map."""
-        return self._candidates(row_of_x, stamp, self.y_offset_terms, axis_y)
+        return self._candidates(row_of_x, stamp, self.y_offset_terms, anchor_y)
 
     def y_logits(self, hidden: Tensor, x_term: Tensor, cells: Candidates) -> tuple[Tensor, Tensor]:
         """The next hidden vector, and the logits of y. `x_term` (N, 1) is the column's offset."""
@@ -238,10 +293,10 @@ class CellNetwork(nn.Module):
 
     def chosen_cell(self, x_term: Tensor, cells: Candidates, y: Tensor) -> ChosenCell:
         """The cell at `y` (N, 1) among the candidates."""
-        old_code = cells.codes.gather(1, y)
+        old_code = cells.codes.gather(1, y).long()
         code_beside = cells.codes.gather(1, y + self.hit_map.side)
         y_term = cells.offset_term.gather(1, y)
-        facts = torch.cat([old_code.long(), code_beside.long(), x_term, y_term], dim=1)
+        facts = torch.cat([old_code, code_beside.long(), x_term, y_term], dim=1)
         known = sum_of_rows(self.of_place.weight, facts + self.first_rows)
         return ChosenCell(old_code, *known.split([self.width, self.description_channels], dim=1))
 
@@ -254,11 +309,8 @@ class CellNetwork(nn.Module):
         _, logits = self.energy_stage(hidden, hidden, known, self.energy_bias(ceiling))
         return logits
 
-    def description(
-        self, chosen: ChosenCell, energy_bin: Tensor, log_energy: Tensor, axis_offset: Tensor
-    ) -> Tensor:
+    def description(self, chosen: ChosenCell, energy_bin: Tensor, measured: Tensor) -> Tensor:
         """A learned vector for a finished cell, which is how later cells see it."""
-        measured = torch.cat([log_energy, axis_offset.clamp(-3, 3)], dim=1)
         looked_up = chosen.description + self.of_energy(energy_bin)
         return torch.addmm(looked_up, measured, self.describe.weight.T)
 
@@ -267,14 +319,19 @@ class CellNetwork(nn.Module):
         return description[:, : self.summed_channels].clamp(max=_LARGEST_EXPONENT).exp()
 
     def _candidates(
-        self, row: Tensor, stamp: Tensor, offset_terms: Tensor, axis_cell: Tensor
+        self, row: Tensor, stamp: Tensor, offset_terms: Tensor, anchor: Tensor
     ) -> Candidates:
         priors = ops.look_up(self.of_distance, self.distance)
         return Candidates(
             codes=self.hit_map.read_rows(row, stamp),
-            offset_term=offset_terms.index_select(0, axis_cell),
-            prior=priors.index_select(0, axis_cell),
+            offset_term=offset_terms.index_select(0, anchor),
+            prior=priors.index_select(0, anchor),
         )
+
+
+def measurements(log_energy: Tensor, axis_offset: Tensor) -> Tensor:
+    """The real numbers that the network is told of a finished cell, (N, 3)."""
+    return torch.cat([log_energy, axis_offset.clamp(-3, 3)], dim=1)
 
 
 @translatable
@@ -285,13 +342,3 @@ def sum_of_rows(table: Tensor, rows: Tensor) -> Tensor:
 
 def _learned_rows(rows: int, channels: int) -> _Table:
     return _Table(torch.zeros(rows, channels), spread=0.2)
-
-
-def _advance_prior(layers: int) -> Tensor:
-    """Logits of each advance from each layer. No cell lies past the last layer, or in layer 0."""
-    layers_moved = torch.arange(layers + 2) - SAME_LAYER
-    reached = torch.arange(layers + 1).unsqueeze(1) + layers_moved
-    is_on_grid = (reached >= 1) & (reached <= layers)
-    prior = torch.where(is_on_grid, -3 * layers_moved.clamp(min=1).log(), _IMPOSSIBLE)
-    prior[:, END] = -4
-    return prior

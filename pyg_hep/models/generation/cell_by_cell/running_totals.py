@@ -26,20 +26,18 @@ DECAYS = (0.0, 0.5, 0.85, 1.0)
 """How much of each sum is left after one layer."""
 COUNT_CHANNELS = 2 * COUNTED_CLASSES + 1
 
-# A shower's energy has a sharp upper limit, so it is counted in units small enough to see that.
-_ENERGY_OF_TYPICAL_SHOWER = 16
-
 
 class Totals(NamedTuple):
     """The totals of a shower up to some cell, or what one cell adds to them."""
 
     sums: Tensor
+    """(N, decays, channels), or (N, channels) for what a cell adds."""
     counts: Tensor
 
 
 def added_counts(hit_counts: Tensor, log_energy: Tensor, threshold_share: Tensor) -> Tensor:
     """What each cell adds to the counts: `HitMap.count_changes`, and its energy."""
-    energy = log_energy.exp() * (_ENERGY_OF_TYPICAL_SHOWER * threshold_share)
+    energy = log_energy.exp() * threshold_share
     return torch.cat([hit_counts, energy], dim=1)
 
 
@@ -70,9 +68,8 @@ class RunningTotals(nn.Module):
 
     def after_next_cell(self, before: Totals, added: Totals, layers_moved: Tensor) -> Totals:
         """The totals after one more cell for each shower."""
-        sums = before.sums.unflatten(1, (len(DECAYS), -1))
         decay = self.decay.index_select(0, layers_moved)
-        sums = torch.addcmul(added.sums.unsqueeze(1), sums, decay).flatten(1)
+        sums = torch.addcmul(added.sums.unsqueeze(1), before.sums, decay)
         return Totals(sums, self._moved_on(before.counts, layers_moved) + added.counts)
 
     def after_each_cell(self, added: Totals, shower_layer: Tensor, showers: int) -> Totals:
@@ -102,7 +99,7 @@ class RunningTotals(nn.Module):
         earlier_counts = self._moved_on(final_counts[shower_layer - 1], one_layer)
 
         sums = earlier_sums.index_select(0, shower_layer) + own_layer.sums.unsqueeze(1)
-        return Totals(sums.flatten(1), (own_layer.counts + earlier_counts).detach())
+        return Totals(sums, (own_layer.counts + earlier_counts).detach())
 
     def _moved_on(self, counts: Tensor, layers_moved: Tensor) -> Tensor:
         kept = counts * self.count_is_kept.index_select(0, layers_moved)

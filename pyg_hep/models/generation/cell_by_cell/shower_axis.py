@@ -14,6 +14,8 @@ __all__ = ["AXIS_CHANNELS", "ShowerAxis"]
 
 AXIS_CHANNELS = 5
 """The features of an axis, beside those of its particle."""
+# A shower's energy has a sharp upper limit, so it is counted in units small enough to see that.
+_ENERGY_OF_TYPICAL_SHOWER = 16
 
 
 class ShowerAxis(NamedTuple):
@@ -23,11 +25,10 @@ class ShowerAxis(NamedTuple):
     """The particle, the depth, and where the axis lies within its cell."""
     pos: Tensor
     """x and y in cells, (rows, 2)."""
-    nearest_x: Tensor
-    nearest_y: Tensor
-    """The cell of the grid that is nearest to the axis."""
+    nearest: Tensor
+    """The cell of the grid that is nearest to the axis, (rows, 2)."""
     threshold_share: Tensor
-    """The threshold over the typical energy of this particle's showers, (rows, 1)."""
+    """The threshold, in units that follow the particle's momentum, (rows, 1)."""
 
     @classmethod
     def of(
@@ -52,13 +53,12 @@ class ShowerAxis(NamedTuple):
             (2 * torch.pi * pos).cos(),  # 1 at a cell's centre, and -1 at its edge
         ]
 
-        nearest_x, nearest_y = (nearest.long() + MARGIN).unbind(2)
         threshold_share = grid.threshold / (mean_response * particles.momentum)
+        threshold_share = _ENERGY_OF_TYPICAL_SHOWER * threshold_share
         by_shower_and_layer = cls(
             features=torch.cat(features, dim=2),
             pos=pos + MARGIN,
-            nearest_x=nearest_x,
-            nearest_y=nearest_y,
+            nearest=nearest + MARGIN,
             threshold_share=threshold_share.view(-1, 1, 1).expand(-1, rows, 1),
         )
         return cls(*(table.flatten(0, 1).clone() for table in by_shower_and_layer))
