@@ -22,7 +22,7 @@ class Cloud(NamedTuple):
     view: Tensor
     batch: Tensor | None
 
-    def to(self, device: str) -> "Cloud":
+    def to(self, device: str) -> Cloud:
         """The same points on another device."""
         batch = None if self.batch is None else self.batch.to(device)
         return Cloud(self.pos.to(device), self.view.to(device), batch)

@@ -7,7 +7,7 @@ other code.
 from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import entry_points
-from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import ConfigDict, PlainValidator, TypeAdapter, model_validator
 
@@ -15,12 +15,11 @@ from pyg_hep.settings import Settings
 
 __all__ = ["DesignChoice", "Registry", "registered_parts", "restore_parts"]
 
-Part = TypeVar("Part")
 
 _PARTS: dict[str, dict[str, Any]] = {}
 
 
-class Registry(Generic[Part]):
+class Registry[Part]:
     """The subclasses of `base` that configs can name. Each has a `name` and a `Config`.
 
     Args:

@@ -7,7 +7,7 @@ of `torch.onnx.export`, which is why the translations are imported from here.
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch.compiler import is_compiling, is_exporting
@@ -15,12 +15,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 __all__ = ["is_traced", "translatable", "translates", "untranslated"]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-def translatable(function: Function) -> Function:
+def translatable[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function that ONNX cannot express, or runs slowly."""
 
     @wraps(function)
@@ -33,7 +32,9 @@ def translatable(function: Function) -> Function:
     return cast(Function, call)
 
 
-def translates(function: Callable[..., Any]) -> Callable[[Function], Function]:
+def translates[Function: Callable[..., Any]](
+    function: Callable[..., Any],
+) -> Callable[[Function], Function]:
     """Register the form of a `translatable` function that an export traces."""
 
     def register(translation: Function) -> Function:
@@ -43,7 +44,7 @@ def translates(function: Callable[..., Any]) -> Callable[[Function], Function]:
     return register
 
 
-def untranslated(function: Function) -> Function:
+def untranslated[Function: Callable[..., Any]](function: Function) -> Function:
     """A `translatable` function as it was written, for a translation to fall back on."""
     return cast(Function, function.__wrapped__)  # type: ignore[attr-defined]
 

@@ -1,5 +1,6 @@
 """The `pyg-hep` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -23,6 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # A batch queue's signals must unwind the stack, or scratch files would stay behind.
         for number in QUEUE_SIGNALS:
             signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+        _collect_garbage_less()
     if options.threads:
         _limit_threads(options.threads)
 
@@ -32,6 +34,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.run(options)
 
     return run_reporting_errors(job)
+
+
+def _collect_garbage_less() -> None:
+    """Python would spend a fifth of a short command searching torch's modules for garbage."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 20 * old)
 
 
 def _import_file(path: Path) -> None:
@@ -57,8 +65,8 @@ def _limit_threads(threads: int) -> None:
 
 def run_reporting_errors(job: Callable[[], object]) -> int:
     """Run `job`. Bad input becomes one line on standard error and a non-zero status."""
-    # Newer versions of torch say this when PyG is imported, and a user cannot act on it.
-    warnings.filterwarnings("ignore", r"`torch\.jit\.script` is deprecated")
+    # Torch warns of this when PyG is imported, and a user cannot act on it.
+    warnings.filterwarnings("ignore", r"`torch\.jit\.script` is (deprecated|not supported)")
     try:
         job()
     except (InputError, OSError) as error:

@@ -47,7 +47,7 @@ def train(options: Namespace) -> None:
         pyg_hep.train_model(
             *_run_inputs(options), **_given(options, *names), progress=not options.quiet
         )
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         if RunFolder(options.out).checkpoint.exists():
             print(f"{options.out} holds a checkpoint; add --resume to go on", file=sys.stderr)
         raise

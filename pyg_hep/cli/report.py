@@ -94,7 +94,7 @@ def _response_table(scores: Mapping[str, Any]) -> str:
 
 def _table(rows: list[list[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = [[row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows]
+    lines = [[row[0].ljust(first), *map(str.rjust, row[1:], widths, strict=True)] for row in rows]
     return "\n".join("   ".join(line).rstrip() for line in lines)
 
 

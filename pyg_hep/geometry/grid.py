@@ -45,11 +45,11 @@ class Grid(Binning):
         return self.origin[2] + self.pitch[2] * np.arange(self.shape[2])
 
     @property
-    def lattice(self) -> "Grid":
+    def lattice(self) -> Grid:
         """The box that a generator works in."""
         return self
 
-    def voxels(self) -> "Grid":
+    def voxels(self) -> Grid:
         """The paper's coarser grid, in which 5 x 5 x 5 cells make a voxel."""
         pitch = np.array(self.pitch)
         return Grid(

@@ -127,7 +127,7 @@ class HDF5File(InputFile):
     def _open_dataset(self, name: str, kind: str) -> h5py.Dataset:
         root = self._root()
         try:
-            dataset: Any = root[name] if name in root else None  # noqa: SIM401 (get hides damage)
+            dataset: Any = root[name] if name in root else None  # `get` would hide damage
             suits = isinstance(dataset, h5py.Dataset) and _KINDS[kind](dataset.dtype)
             hollow = suits and dataset.shape is not None and _is_hollow(dataset)
         except _DAMAGE as error:

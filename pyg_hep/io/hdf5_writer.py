@@ -70,7 +70,7 @@ class HDF5Writer:
             self._file.create_dataset(name, (0, *shape), rows.dtype, **growing)
         dataset = self._file[name]
         start = len(dataset)
-        dataset.resize((start + len(rows), *map(max, dataset.shape[1:], shape)))
+        dataset.resize((start + len(rows), *map(max, dataset.shape[1:], shape, strict=True)))
         dataset[(slice(start, None), *map(slice, shape))] = rows
         del dataset  # which writes the chunks that HDF5 still holds
         self._raise_failure()

@@ -82,7 +82,7 @@ class HitColumns:
         distinct = np.unique((self.event << 32 | prong)[prong != NONE])
         return np.bincount(distinct >> 32, minlength=len(self.sizes))
 
-    def take(self, events: NDArray) -> "HitColumns":
+    def take(self, events: NDArray) -> HitColumns:
         """The given events, in the given order."""
         if np.array_equal(events, np.arange(len(self.sizes))):
             return self
@@ -96,7 +96,7 @@ class HitColumns:
         )
 
     @classmethod
-    def concatenate(cls, parts: Sequence["HitColumns"]) -> "HitColumns":
+    def concatenate(cls, parts: Sequence[HitColumns]) -> HitColumns:
         """The events of all `parts`, which have the same columns."""
         if len(parts) == 1:
             return parts[0]

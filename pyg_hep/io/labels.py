@@ -34,18 +34,18 @@ class Labels:
         self.others = others
 
     @classmethod
-    def named(cls, classes: Sequence[str]) -> "Labels":
+    def named(cls, classes: Sequence[str]) -> Labels:
         """A label is a class's name."""
         meanings = {name.casefold(): number for number, name in enumerate(classes)}
         return cls(classes, {str(NONE): NONE, "": NONE} | meanings)
 
     @classmethod
-    def numbered(cls, classes: Sequence[str]) -> "Labels":
+    def numbered(cls, classes: Sequence[str]) -> Labels:
         """A label is a class's number, or else its name."""
         numbers = {str(number): number for number in range(len(classes))}
         return cls(classes, cls.named(classes).meanings | numbers)
 
-    def chosen(self, reader: Reader, any_word: bool = False) -> "Labels":
+    def chosen(self, reader: Reader, any_word: bool = False) -> Labels:
         """The user's classes: labels for each name, some of our names, or names for 0, 1, ...
 
         With `any_word` a label may be a word that we do not know, since another file may have it.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -43,7 +43,6 @@ class Unopened:
 
 
 Source = PathLike | Sequence[PathLike] | NDArray | Mapping[str, ArrayLike] | EventFiles | Unopened
-Files = TypeVar("Files", bound=EventFiles)
 
 _USUAL_FEATURES = ("rms",)
 
@@ -83,7 +82,7 @@ def open_with_known_binning(
         raise
 
 
-def read_as_trained(
+def read_as_trained[Files: EventFiles](
     files: Files, classes: Sequence[str], labels: Any, units: Mapping[str, Any] = {}
 ) -> Files:
     """The same events with a model's `classes`, which the option `labels` made, and its `units`.
@@ -127,7 +126,7 @@ def _are_maps(source: Any) -> bool:
     return hasattr(source, "__array__") and np.asarray(source).dtype.kind in "biuf"
 
 
-def _with_options(files: Files, options: Mapping[str, Any]) -> Files:
+def _with_options[Files: EventFiles](files: Files, options: Mapping[str, Any]) -> Files:
     """Arrays in memory stay as they are."""
     if not options or not all(reader.file.is_on_disk for reader in files.readers):
         return files

@@ -48,7 +48,7 @@ class Origin(Settings):
         if ours and (stored := file.texts(_ATTRIBUTE)) is not None:
             try:
                 return cls.read(json.loads(stored[0]), f"{file.path}: {_ATTRIBUTE}")
-            except (IndexError, json.JSONDecodeError):
+            except IndexError, json.JSONDecodeError:
                 raise file.error(f"its attribute {_ATTRIBUTE} is damaged") from None
         values: dict[str, Any] = {"job": np.ravel(job).tolist()} if np.size(job) == 2 else {}
         if ours and "class_probability" in file.names():

@@ -33,7 +33,7 @@ class _Batch(NamedTuple):
     counts: NDArray
 
     @classmethod
-    def draw(cls, sample: NDArray, size: int, random: np.random.Generator) -> "_Batch":
+    def draw(cls, sample: NDArray, size: int, random: np.random.Generator) -> _Batch:
         index, counts = np.unique(random.integers(len(sample), size=size), return_counts=True)
         return cls(sample[index], counts)
 

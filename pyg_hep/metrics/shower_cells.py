@@ -19,7 +19,7 @@ class Groups(NamedTuple):
     group: NDArray
     size: int
 
-    def only(self, rows: NDArray) -> "Groups":
+    def only(self, rows: NDArray) -> Groups:
         """The same groups, with only these rows."""
         return Groups(self.group[rows], self.size)
 
@@ -38,7 +38,7 @@ class Groups(NamedTuple):
         np.fmax.at(largest, self.group, values.astype(np.float64))
         return largest
 
-    def containing(self, parts: "Groups") -> "Groups":
+    def containing(self, parts: Groups) -> Groups:
         """The group that each of `parts` lies in, such as the shower of each cluster."""
         group = np.zeros(parts.size, np.int64)
         group[parts.group] = self.group
@@ -54,7 +54,7 @@ class ShowerCells(NamedTuple):
     offset: NDArray
     """x and y from the shower's axis, in cells."""
 
-    def only(self, rows: NDArray) -> "ShowerCells":
+    def only(self, rows: NDArray) -> ShowerCells:
         """These cells."""
         return ShowerCells(
             self.showers.only(rows), self.cell[rows], self.energy[rows], self.offset[rows]

@@ -64,7 +64,7 @@ class Distributions:
         """The z of each layer: in mm, or its number in a cylinder."""
         return self.grid.depths
 
-    def distances(self, other: "Distributions") -> dict[str, float | None]:
+    def distances(self, other: Distributions) -> dict[str, float | None]:
         """Earth mover's distances, in GeV, hits and mm. The profile's weights are energies."""
         profiles = (self.profile, other.profile)
         along_z = None
@@ -126,7 +126,7 @@ class ShowerSample:
             shower, cell, energy = (column[voxels[0] < room] for column in voxels)
             self._images.append(coarse.images(shower, cell, energy, room).reshape(room, -1))
 
-    def compare(self, other: "ShowerSample") -> dict[str, Any]:
+    def compare(self, other: ShowerSample) -> dict[str, Any]:
         """Distances and classifier AUCs. Those that need single cells are None for images."""
         cells = strong = track = None
         if self.cells is not None and other.cells is not None:

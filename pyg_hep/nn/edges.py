@@ -1,6 +1,6 @@
 """The forms in which PyG's layers take a graph: kinds of adjacency, and bipartite pairs."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,10 +9,8 @@ from torch_geometric.index import ptr2index
 
 __all__ = ["as_pair", "plain_edges"]
 
-Side = TypeVar("Side", Tensor, int)
 
-
-def as_pair(sides: Side | tuple[Side, Side]) -> tuple[Side, Side]:
+def as_pair[Side: (Tensor, int)](sides: Side | tuple[Side, Side]) -> tuple[Side, Side]:
     """A (source, target) pair. A single value stands for both."""
     return sides if isinstance(sides, (tuple, list)) else (sides, sides)
 

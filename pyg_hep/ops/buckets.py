@@ -47,13 +47,13 @@ class _Sets(NamedTuple):
     size: NDArray
 
     @classmethod
-    def from_batch(cls, batch: NDArray) -> "_Sets":
+    def from_batch(cls, batch: NDArray) -> _Sets:
         nodes = np.argsort(batch, kind="stable")
         numbers = batch[nodes]
         start = np.flatnonzero(np.diff(numbers, prepend=numbers[:1] - 1))
         return cls(nodes, numbers[start], start, np.diff(start, append=len(nodes)))
 
-    def select(self, chosen: NDArray) -> "_Sets":
+    def select(self, chosen: NDArray) -> _Sets:
         return _Sets(self.nodes, self.number[chosen], self.start[chosen], self.size[chosen])
 
     def padded(self, cuts: list[int]) -> tuple[list[int], NDArray, NDArray]:
@@ -94,7 +94,7 @@ def plan_buckets(batch: Tensor, source_batch: Tensor) -> Buckets | None:
     slots = np.full(len(batch), len(target_nodes))
     slots[target_nodes[is_target]] = np.flatnonzero(is_target)
 
-    shapes = list(map(_Shape, np.diff(cuts).tolist(), target_widths, source_widths))
+    shapes = list(map(_Shape, np.diff(cuts).tolist(), target_widths, source_widths, strict=True))
     arrays = (target_nodes, source_nodes, is_source, slots)
     tensors = [torch.from_numpy(array).to(batch.device, non_blocking=True) for array in arrays]
     return Buckets(shapes, *tensors)

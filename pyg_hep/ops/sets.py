@@ -25,7 +25,7 @@ class SetLayout(NamedTuple):
     """None if there is just one set, or while a graph is being traced."""
 
     @classmethod
-    def from_batch(cls, batch: Tensor, source_batch: Tensor | None = None) -> "SetLayout":
+    def from_batch(cls, batch: Tensor, source_batch: Tensor | None = None) -> SetLayout:
         """Lay out the sets that `batch` numbers, in any order. Sources may be other nodes."""
         source_batch = batch if source_batch is None else source_batch
         traced = torch.compiler.is_compiling()

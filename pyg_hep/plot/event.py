@@ -28,7 +28,7 @@ _MARKS: dict[str, Any] = {"True": {"marker": "o"}, "Predicted": {"marker": "+"}}
 
 
 def plot_event(
-    event: "HeteroData", classes: Sequence[str], title: str = "", zoom: bool = True
+    event: HeteroData, classes: Sequence[str], title: str = "", zoom: bool = True
 ) -> Figure:
     """Draw every view of one event: classes on the left, prongs on the right.
 
@@ -160,7 +160,7 @@ def _interaction(hits: dict[str, NDArray], view: NDArray) -> NDArray:
     return in_prong | ~np.isin(view, view[in_prong])
 
 
-def _summaries(event: "HeteroData") -> list[str]:
+def _summaries(event: HeteroData) -> list[str]:
     """One line on the true and the predicted interaction, if the event has either."""
     parts = []
     if "event_class" in event:

@@ -39,15 +39,13 @@ class ArgonSetup(Beam):
 
     cosmic_rays: float = Field(default=0.6, ge=0, le=10)
 
-    def transport(self) -> "ArgonTransport":
+    def transport(self) -> ArgonTransport:
         """Start Geant4."""
         from pyg_hep.sim.argon_transport import ArgonTransport
 
         return ArgonTransport()
 
-    def simulate(
-        self, transport: "ArgonTransport", random: Generator, count: int
-    ) -> tuple[Any, ...]:
+    def simulate(self, transport: ArgonTransport, random: Generator, count: int) -> tuple[Any, ...]:
         """The arguments of `NumlWriter.append` for `count` events that two planes see."""
         events: list[Tables] = []
         while len(events) < count:
@@ -62,7 +60,7 @@ class ArgonSetup(Beam):
     def _usual_energy(self, random: Generator) -> float:
         return float(np.clip(random.lognormal(np.log(1100), 0.5), 500, 5000))
 
-    def _event(self, transport: "ArgonTransport", random: Generator) -> Tables | None:
+    def _event(self, transport: ArgonTransport, random: Generator) -> Tables | None:
         energy = self.draw_energy(random)
         state = interaction(random, energy)
         vertex = random.uniform(*_VERTEX_BOX)

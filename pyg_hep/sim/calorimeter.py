@@ -62,14 +62,14 @@ class CalorimeterSetup(ParticleGun):
             shape=self.cells, origin=tuple(origin), pitch=self.pitch, threshold=self.threshold
         )
 
-    def transport(self) -> "Transport":
+    def transport(self) -> Transport:
         """Start Geant4."""
         from pyg_hep.sim.volumes import calorimeter_transport
 
         return calorimeter_transport(self.grid, _SCINTILLATOR, _AIR_GAP)
 
     def simulate(
-        self, transport: "Transport", random: np.random.Generator, count: int
+        self, transport: Transport, random: np.random.Generator, count: int
     ) -> tuple[Any, ...]:
         """The arguments of `EpicCellsWriter.append` for `count` showers."""
         momentum = self.draw_momenta(random, count)

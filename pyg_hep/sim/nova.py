@@ -56,14 +56,14 @@ class NovaSetup(Beam):
     cosmic_rays: float = Field(default=0.0, ge=0, le=10)
     pile_up: float = Field(default=0.0, ge=0, le=5)
 
-    def transport(self) -> "Transport":
+    def transport(self) -> Transport:
         """Start Geant4."""
         from pyg_hep.sim.volumes import nova_transport
 
         return nova_transport(_PLANES, _CELLS, _PLANE_DEPTH, _CELL_WIDTH)
 
     def simulate(
-        self, transport: "Transport", random: np.random.Generator, count: int
+        self, transport: Transport, random: np.random.Generator, count: int
     ) -> tuple[Any, ...]:
         """The arguments of `NovaSparseWriter.append` for `count` events that both views see."""
         busy = self.cosmic_rays or self.pile_up
@@ -85,7 +85,7 @@ class NovaSetup(Beam):
         return np.exp(random.uniform(7.2, 9.8))
 
     def _interactions(
-        self, transport: "Transport", random: np.random.Generator, count: int
+        self, transport: Transport, random: np.random.Generator, count: int
     ) -> list[_Interaction]:
         found: list[_Interaction] = []
         while len(found) < count:
@@ -106,7 +106,7 @@ class NovaSetup(Beam):
         return found
 
     def _busy_events(
-        self, transport: "Transport", random: np.random.Generator, count: int
+        self, transport: Transport, random: np.random.Generator, count: int
     ) -> list[_Interaction]:
         sizes = 1 + random.poisson(self.pile_up, count)
         crossings = self.cosmic_rays
@@ -131,7 +131,7 @@ def _placed_in_sight(random: np.random.Generator, activity: Activity) -> Activit
     return moved
 
 
-def _cosmic_rays(transport: "Transport", random: np.random.Generator, count: int) -> list[Activity]:
+def _cosmic_rays(transport: Transport, random: np.random.Generator, count: int) -> list[Activity]:
     rays: list[Activity] = []
     while len(rays) < count:
         down = cosmic_direction(random)

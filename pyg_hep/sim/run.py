@@ -25,7 +25,7 @@ Setup = ArgonSetup | CalorimeterSetup | NovaSetup | TungstenSetup
 
 def run_simulation(
     setup: Setup, events: int, seed: int, jobs: int
-) -> Generator[tuple[int, tuple[Any, ...], float], None, None]:
+) -> Generator[tuple[int, tuple[Any, ...], float]]:
     """For each chunk, in order: its events, the arguments of its writer, and Geant4's seconds.
 
     Geant4 starts only once in a process, so even one job runs in a worker.

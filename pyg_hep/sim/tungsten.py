@@ -66,14 +66,14 @@ class TungstenSetup(ParticleGun):
         threshold = self.threshold or self.binning.threshold
         return self.binning.model_copy(update={"threshold": threshold})
 
-    def transport(self) -> "Transport":
+    def transport(self) -> Transport:
         """Start Geant4."""
         from pyg_hep.sim.volumes import tungsten_transport
 
         return tungsten_transport(self.grid, _SHEETS, _TUNGSTEN, _SILICON)
 
     def simulate(
-        self, transport: "Transport", random: np.random.Generator, count: int
+        self, transport: Transport, random: np.random.Generator, count: int
     ) -> tuple[Any, ...]:
         """The arguments of `CaloChallengeWriter.append` for `count` showers."""
         momentum = self.draw_momenta(random, count)

@@ -41,7 +41,7 @@ class LabelledHits(NamedTuple):
     source: Tensor
     """The row of the batch that each hit comes from."""
 
-    def rows(self, index: Tensor) -> "LabelledHits":
+    def rows(self, index: Tensor) -> LabelledHits:
         """Some of the hits. A rising `index` keeps them view after view."""
         hits = replace(self.hits, pos=self.hits.pos[index], group=self.hits.group[index])
         return LabelledHits(

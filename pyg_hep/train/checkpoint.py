@@ -37,7 +37,7 @@ class Checkpoint:
         save_with_training(self.model, path, self.optimizer, json.dumps(state))
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
+    def load(cls, path: Path) -> Checkpoint:
         """Read a file that `save` wrote."""
         model, optimizer, text = load_with_training(path)
         try:
@@ -47,6 +47,6 @@ class Checkpoint:
                 position = Position(**state["position"])
                 history = History(**state["history"])
                 return cls(model, position, history, optimizer)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise InputError(f"{path}: is a model, but not a checkpoint") from None
         raise InputError(f"{path}: has checkpoint version {version}; upgrade pyg_hep")

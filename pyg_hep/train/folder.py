@@ -184,7 +184,7 @@ class RunFolder:
             found = record["format_version"]
             if found in range(1, FORMAT_VERSION + 1):
                 return _Record(found, dict(record["overrides"]), dict(record["data"]))
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise InputError(f"{self.path / _RECORD}: is damaged") from None
         raise InputError(f"{self.name}: has format version {found}; upgrade pyg_hep")
 

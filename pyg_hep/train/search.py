@@ -93,7 +93,7 @@ class _Search:
             return None
         try:
             train_model(config, self.dataset, folder, progress=False)
-        except (Diverged, torch.OutOfMemoryError):
+        except Diverged, torch.OutOfMemoryError:
             return None
         return last_metrics(folder)
 

@@ -36,7 +36,7 @@ def show(
     particle: Particle | None = None,
     zoom: bool = True,
     overwrite: bool = False,
-) -> "Figure":
+) -> Figure:
     """Draw an event's views, with true classes and prongs above predicted ones, or a shower.
 
     Args:

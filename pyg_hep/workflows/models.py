@@ -2,7 +2,6 @@
 
 import copy
 from pathlib import Path
-from typing import TypeVar
 
 from torch_geometric.data import HeteroData
 from torch_geometric.transforms import Compose
@@ -21,12 +20,11 @@ from pyg_hep.workflows.suitability import require_same_units
 
 __all__ = ["generator_for", "resolve_model", "segmenter_for"]
 
-Kind = TypeVar("Kind", Segmenter, ShowerGenerator)
 
 _JOBS = {Segmenter: "segment events", ShowerGenerator: "generate showers"}
 
 
-def resolve_model(
+def resolve_model[Kind: (Segmenter, ShowerGenerator)](
     model: Model | PathLike, kind: type[Kind], device: str | None = None
 ) -> tuple[Kind, list[Path]]:
     """A model of the right kind, and its file, which an output must not replace.

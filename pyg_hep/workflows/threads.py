@@ -4,18 +4,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 
 __all__ = ["map_in_threads"]
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 
 @contextmanager
-def map_in_threads(
+def map_in_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Iterator[Result]]:
     """Give the results in order, holding only one more than there are threads.

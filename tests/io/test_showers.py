@@ -51,7 +51,7 @@ def test_what_is_written_is_read_back_with_its_grid_however_many_cells(tmp_path,
     assert showers.batch(range(6)).phi.tolist() == [-5, 5] * 3
     for number, expected in enumerate(parts):
         found = showers.cells(showers.columns([2 * number, 2 * number + 1]), grid)
-        assert all(map(np.array_equal, found, expected))
+        assert all(map(np.array_equal, found, expected, strict=True))
 
 
 def test_the_written_layout_is_the_sample_s(tmp_path):

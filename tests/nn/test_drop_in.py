@@ -128,7 +128,7 @@ def test_inputs_are_untouched(name, backend):
     layer, inputs = layer_and_inputs(name)
     before = [tensor.detach().clone() for tensor in tensors_in(inputs)]
     loss_gradients(layer(*inputs), layer)
-    assert all(map(torch.equal, before, tensors_in(inputs)))
+    assert all(map(torch.equal, before, tensors_in(inputs), strict=True))
 
 
 # Bipartite

@@ -79,7 +79,7 @@ def test_lazy_widths_and_reset():
     assert conv(torch.randn(4, 7), torch.randint(4, (2, 9)), torch.randn(9, 3)).shape == (4, 10)
     before = [parameter.clone() for parameter in conv.parameters()]
     conv.reset_parameters()
-    assert not any(map(torch.equal, before, conv.parameters()))
+    assert not any(map(torch.equal, before, conv.parameters(), strict=True))
 
 
 def test_an_input_that_the_layer_would_ignore_is_refused():

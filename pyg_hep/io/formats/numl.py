@@ -156,7 +156,7 @@ class NumlFile(Reader):
         if not (any(map(self.has_feature, _CHAMBERS)) and all(map(self.has_feature, columns))):
             return False
         rows = [self.file.read(f"{_HITS}/{name}", 0, _FIRST_ROWS) for name in columns]
-        return not all(map(np.array_equal, rows[:3], rows[3:]))
+        return not all(map(np.array_equal, rows[:3], rows[3:], strict=True))
 
     def _truth_of(self, event: NDArray, hit: NDArray, first: int, last: int) -> dict[str, NDArray]:
         track = self._largest_deposits(event, hit, first, last)

@@ -32,7 +32,7 @@ def read_geometry(text: object, file: InputFile) -> Geometry | None:
         return None
     try:
         values = json.loads(text)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise file.error("the attribute grid is not JSON") from None
     if values is None:
         return FreeCells()

@@ -21,7 +21,7 @@ class MapShape(NamedTuple):
     columns: int
 
     @classmethod
-    def of(cls, views: int, geometry: PixelMap) -> "MapShape":
+    def of(cls, views: int, geometry: PixelMap) -> MapShape:
         """The reverse of `geometry`."""
         assert geometry.planes is not None
         assert geometry.cells is not None

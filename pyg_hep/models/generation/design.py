@@ -1,7 +1,7 @@
 """The interface between `ShowerGenerator` and a design, and the table of designs."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -103,10 +103,8 @@ class ShowerDesign(nn.Module, ABC):
 
 DESIGNS: Registry[ShowerDesign] = Registry("design", ShowerDesign, "pyg_hep.designs")
 
-Design = TypeVar("Design", bound=type[ShowerDesign])
 
-
-def register_design(design: Design) -> Design:
+def register_design[Design: type[ShowerDesign]](design: Design) -> Design:
     """Let configs and model files select a `ShowerDesign` by its name. Use it as a decorator."""
     DESIGNS.register(design)
     return design

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -72,10 +72,9 @@ class Backbone(nn.Module, ABC):
 
 
 BACKBONES = Registry[Backbone]("backbone", Backbone, "pyg_hep.backbones")
-Subclass = TypeVar("Subclass", bound=type[Backbone])
 
 
-def register_backbone(backbone: Subclass) -> Subclass:
+def register_backbone[Subclass: type[Backbone]](backbone: Subclass) -> Subclass:
     """Let configs and model files name a subclass of `Backbone`.
 
     A package can instead list it, by its name, under the entry point `pyg_hep.backbones`.

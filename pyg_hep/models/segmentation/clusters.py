@@ -33,7 +33,7 @@ class Clusters(NamedTuple):
     highest: Tensor
 
     @classmethod
-    def of(cls, hits: Points, value: Tensor, index: Tensor, count: int) -> "Clusters":
+    def of(cls, hits: Points, value: Tensor, index: Tensor, count: int) -> Clusters:
         """Describe the `count` clusters that `index` puts the hits in."""
         centre = ops.segment_mean(hits.pos, index, count)
         along, across = (hits.pos - centre.index_select(0, index)).unbind(1)

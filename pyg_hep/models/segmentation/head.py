@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 from torch_geometric.data import Batch
@@ -65,10 +65,9 @@ class Head(nn.Module, ABC):
 
 
 HEADS = Registry[Head]("head", Head, "pyg_hep.heads")
-Subclass = TypeVar("Subclass", bound=type[Head])
 
 
-def register_head(head: Subclass) -> Subclass:
+def register_head[Subclass: type[Head]](head: Subclass) -> Subclass:
     """Let configs and model files name a subclass of `Head`.
 
     A package can instead list it, by its name, under the entry point `pyg_hep.heads`.

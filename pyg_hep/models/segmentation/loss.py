@@ -1,7 +1,7 @@
 """What training asks of a further term in a segmenter's loss."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -33,10 +33,9 @@ class Loss(ABC):
 
 
 LOSSES = Registry[Loss]("loss", Loss, "pyg_hep.losses")
-Subclass = TypeVar("Subclass", bound=type[Loss])
 
 
-def register_loss(loss: Subclass) -> Subclass:
+def register_loss[Subclass: type[Loss]](loss: Subclass) -> Subclass:
     """Let configs name a subclass of `Loss`.
 
     A package can instead list it, by its name, under the entry point `pyg_hep.losses`.

@@ -24,7 +24,7 @@ class HitOutputs(NamedTuple):
     side_tasks: Tensor
     """Estimates of the prong's size, extent and direction, for training. There may be none."""
 
-    def rows(self, index: Tensor) -> "HitOutputs":
+    def rows(self, index: Tensor) -> HitOutputs:
         """The outputs of the hits that `index` names."""
         pos, group, *others = (
             column.index_select(0, index) for column in (self.hits.pos, self.hits.group, *self[1:])

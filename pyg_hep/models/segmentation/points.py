@@ -33,7 +33,7 @@ class Points:
     num_events: int
 
     @classmethod
-    def from_data(cls, data: HeteroData, views: tuple[str, ...], like: Tensor) -> "Points":
+    def from_data(cls, data: HeteroData, views: tuple[str, ...], like: Tensor) -> Points:
         """The hits of one event or of a batch, on the device and in the precision of `like`."""
         if sorted(data.node_types) != sorted(views):
             raise InputError(
@@ -108,7 +108,7 @@ class Points:
         ).unbind()
         return torch.stack([source, ops.look_up(row, query)])
 
-    def pooled(self, pool: nn.Module, x: Tensor) -> tuple[Tensor, "Points", Tensor]:
+    def pooled(self, pool: nn.Module, x: Tensor) -> tuple[Tensor, Points, Tensor]:
         """A `VoxelPool` on each view and event: the features, the voxels and the assignment."""
         x, pos, group, assignment = pool(x, self.pos, self.group)
         return x, replace(self, pos=pos, group=group), assignment

@@ -31,7 +31,7 @@ class Pieces(NamedTuple):
     size: Tensor
 
     @classmethod
-    def of(cls, hits: Points, edge_index: Tensor) -> "Pieces":
+    def of(cls, hits: Points, edge_index: Tensor) -> Pieces:
         """The graph must hold all pairs of touching pixels."""
         source, target = edge_index.unbind()
         gaps = [look_up(at, source) - look_up(at, target) for at in hits.pos.unbind(1)]

@@ -45,13 +45,13 @@ class Column(NamedTuple):
     words: Sequence[str] | None = None
 
     @classmethod
-    def of(cls, values: NDArray, blank: NDArray | None, words: Sequence[str] | None) -> "Column":
+    def of(cls, values: NDArray, blank: NDArray | None, words: Sequence[str] | None) -> Column:
         """With NaN as a blank too, which is how data frames save one."""
         if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
             blank = missing if blank is None else blank | missing
         return cls(values, blank, words)
 
-    def rows(self, kept: NDArray | None) -> "Column":
+    def rows(self, kept: NDArray | None) -> Column:
         """The rows under a mask."""
         if kept is None:
             return self

@@ -19,7 +19,7 @@ class Fold(NamedTuple):
     """The greatest cell index along x and y."""
 
     @classmethod
-    def of(cls, direction: Tensor, grid: Grid, enabled: bool) -> "Fold":
+    def of(cls, direction: Tensor, grid: Grid, enabled: bool) -> Fold:
         """What brings directions (B, 2) to 0 <= y <= x, as far as the grid is symmetric."""
         x_side, y_side, _ = zip(grid.shape, grid.origin, grid.pitch, strict=True)
         can_mirror = [enabled and _is_centred(*side) for side in (x_side, y_side)]

@@ -33,7 +33,7 @@ class ShowerAxis(NamedTuple):
     @classmethod
     def of(
         cls, particles: Particles, condition: Tensor, fold: Fold, grid: Grid, mean_response: Tensor
-    ) -> "ShowerAxis":
+    ) -> ShowerAxis:
         """The folded axes. `mean_response` is a typical shower's energy over its momentum."""
         rows = grid.shape[2] + 1
         slopes = fold.vector(particles.slopes()).to(condition.dtype)
@@ -63,6 +63,6 @@ class ShowerAxis(NamedTuple):
         )
         return cls(*(table.flatten(0, 1).clone() for table in by_shower_and_layer))
 
-    def at(self, row: Tensor) -> "ShowerAxis":
+    def at(self, row: Tensor) -> ShowerAxis:
         """The given rows."""
         return ShowerAxis(*(table.index_select(0, row) for table in self))

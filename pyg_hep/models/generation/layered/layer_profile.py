@@ -31,7 +31,7 @@ class Profile(NamedTuple):
     """The hits' summed energy above threshold, in units of the threshold."""
 
     @classmethod
-    def of(cls, cells: Cells, showers: int, grid: Grid) -> "Profile":
+    def of(cls, cells: Cells, showers: int, grid: Grid) -> Profile:
         """Sum cells by layer."""
         excess = (cells.energy / grid.threshold - 1).clamp(min=0)
         return cls(cells.hits_by_layer(showers, grid), cells.sum_by_layer(excess, showers, grid))

@@ -46,7 +46,7 @@ class Points(NamedTuple):
         condition: Tensor,
         grid: Grid,
         offsets: OffsetDiffusion,
-    ) -> "Points":
+    ) -> Points:
         """The points of a profile. `axis` is where the particle's line crosses each layer."""
         layers = grid.shape[2]
         last_cell = axis.new_tensor(grid.shape[:2]) - 1

@@ -174,7 +174,7 @@ class MultiScaleUNet(Backbone):
         x = on_padded_rows(self.embed, own)
         return x + self.view.to(x.dtype).index_select(0, hits.view)
 
-    def _graph(self, level: "_Pooled") -> "_Graph":
+    def _graph(self, level: _Pooled) -> _Graph:
         """Edges within and between views, and their features."""
         points = level.points
         pos = level.pos_in_voxels
