@@ -59,6 +59,7 @@ nav:
       - models/argon-hpst.md
       - models/epic-showers.md
       - models/epic-fpcd.md
+      - models/tungsten-showers.md
   - Reference:
       - results.md
       - api.md

@@ -11,58 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
-from measure import argument_parser, peak_megabytes, print_table, seconds, verdict
+from measure import argument_parser, peak_megabytes, print_table, verdict
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.stats import mannwhitneyu
+from shower_speed import print_speed
 
 import pyg_hep
 from pyg_hep.data import EventDataset
 from pyg_hep.io.formats.epic_cells import EpicCellsWriter
 from pyg_hep.models.generation.cell_by_cell.folding import Fold
 from pyg_hep.models.generation.cells import showers_on_grid
-from pyg_hep.sim import CalorimeterSetup, run_simulation
+from pyg_hep.sim import CalorimeterSetup
 
-GEANT4_TIMED, COPIES, COMPARED, MANY = 512, 16, 2_000, 100_000
-
-
-def speed(model: Any, folder: Path) -> list[list[str]]:
-    """`generate` gets each of Geant4's particles `COPIES` times, so that its batches are full."""
-    chunks = list(run_simulation(CalorimeterSetup(), GEANT4_TIMED, seed=0, jobs=1))
-    geant4 = sum(chunk[2] for chunk in chunks) / GEANT4_TIMED
-    with EpicCellsWriter(folder / "like.h5", model.grid) as writer:
-        for _, rows, _ in chunks * COPIES:
-            writer.append(*rows)
-    like = pyg_hep.open_dataset(folder / "like.h5")
-    pyg_hep.generate(folder / "timed.h5", model, like=like[:1], progress=False)
-    batched = seconds(
-        lambda: pyg_hep.generate(folder / "timed.h5", model, like=like, seed=0, progress=False)
-    )
-
-    options, random = onnxruntime.SessionOptions(), np.random.default_rng(0)
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(pyg_hep.export_onnx(folder / "m.onnx", model), options)
-    particles = like.columns(range(GEANT4_TIMED)).events
-    draw: dict[str, Any] = {"uniform": random.random, "normal": random.standard_normal}
-
-    def one_at_a_time() -> None:
-        for n in range(GEANT4_TIMED):
-            particle = {name: particles[name][n : n + 1] for name in ("momentum", "theta", "phi")}
-            numbers = {i.name: draw[i.name](i.shape, np.float32) for i in session.get_inputs()[3:]}
-            session.run(None, particle | numbers)
-
-    times = (
-        ("`generate`, writing included", batched / len(like), 75),
-        ("Exported, one at a time", seconds(one_at_a_time) / GEANT4_TIMED, 5),
-    )
-    table = [["Geant4", f"{1000 * geant4:.1f}", "1", ""]]
-    for name, own, target in times:
-        table.append(
-            [name, f"{1000 * own:.2f}", f"{geant4 / own:.1f}", verdict(geant4 / own, target)]
-        )
-    return table
+GEANT4_TIMED = 512
+TARGETS = 75, 5
+COMPARED = 2_000
+MANY = 100_000
 
 
 def response(scores: dict[str, Any]) -> list[list[str]]:
@@ -106,7 +72,7 @@ def main() -> None:
     training = pyg_hep.open_dataset(args.train)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        print_table("; ms a shower; Times as fast; Target", speed(model, folder))
+        print_speed(model, CalorimeterSetup(), GEANT4_TIMED, TARGETS, folder)
 
         # Files that differ in having phi do not open together, so they are joined here.
         with EpicCellsWriter(folder / "fresh.h5", model.grid) as writer:

@@ -16,6 +16,8 @@ from pyg_hep.signals import QUEUE_SIGNALS
 
 __all__ = ["main", "run_reporting_errors"]
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
@@ -24,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # A batch queue's signals must unwind the stack, or scratch files would stay behind.
         for number in QUEUE_SIGNALS:
             signal.signal(number, lambda number, _frame: sys.exit(128 + number))
-        _collect_garbage_less()
+        # Python would spend a fifth of a short command searching torch's modules for garbage.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if options.threads:
         _limit_threads(options.threads)
 
@@ -34,12 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.run(options)
 
     return run_reporting_errors(job)
-
-
-def _collect_garbage_less() -> None:
-    """Python would spend a fifth of a short command searching torch's modules for garbage."""
-    young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, 20 * old)
 
 
 def _import_file(path: Path) -> None:

@@ -110,7 +110,7 @@ def _run_arguments(parser: argparse.ArgumentParser, folder: str, each: str) -> A
     add(
         "config",
         metavar="CONFIG",
-        help=f"a YAML file, or one of {_CONFIGS}; hpst and showers are our best",
+        help=f"a YAML file, or one of {_CONFIGS}; hpst, showers and voxels are our best",
     )
     add("--data", nargs="+", required=True, metavar="FILE", help=_FILES)
     add("--out", required=True, metavar="DIR", help=f"the folder for {folder}")

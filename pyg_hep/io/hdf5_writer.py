@@ -84,7 +84,7 @@ class HDF5Writer:
     @staticmethod
     def require_readable(sizes: ArrayLike) -> None:
         """Refuse events with more hits than a reader would take."""
-        if (most := np.max(sizes, initial=0)) > MAX_EVENT_HITS:
+        if (most := np.asarray(sizes).max(initial=0)) > MAX_EVENT_HITS:
             raise InputError(
                 f"an event has {most:,} hits, but a file's limit is {MAX_EVENT_HITS:,}; "
                 f"choose a lower energy, larger cells or a higher threshold"

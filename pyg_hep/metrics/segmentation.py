@@ -38,7 +38,7 @@ class SegmentationScores:
         prongs = self.prongs
         return {
             "ovr_auc": _defined(self.classes.weighted_auc()),
-            "class_accuracy": _share(confusion.trace(), confusion.sum()),
+            "class_accuracy": _share(confusion.trace(), int(confusion.sum())),
             "segmentation_accuracy": _share(prongs.matched_hits, prongs.prong_hits),
             "noise_rejection": _share(prongs.rejected_hits, prongs.noise_hits),
         }

@@ -1,4 +1,4 @@
-"""The one shower generator. `showers`, `fpcd`, `fpcd-paper` and `caloscore` are its configs."""
+"""The one shower generator. `showers`, `voxels`, `fpcd` and the others are its configs."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext

@@ -35,7 +35,7 @@ def average_linkage(
     while joins:
         links = _merge_repeats(ends[:links], sums, cluster, first_link, place)
         for link in range(links):
-            a, b = ends[link]
+            a, b = ends[link, 0], ends[link, 1]
             column = _WITHIN if views[a] & views[b] else _BETWEEN
             if sums[link, column] > 0:
                 mean = np.float32(sums[link, column] / sums[link, column + 1])
@@ -44,11 +44,11 @@ def average_linkage(
                         best[own], partner[own] = mean, other
         joins = 0
         for link in range(links):
-            a, b = ends[link]
+            a, b = ends[link, 0], ends[link, 1]
             if partner[a] == b and partner[b] == a:
                 cluster[b], views[a], joins = a, views[a] | views[b], joins + 1
         for link in range(links):
-            for node in ends[link]:
+            for node in ends[link, 0], ends[link, 1]:
                 best[node], partner[node] = 0, count
     for node in range(count):
         cluster[node] = cluster[cluster[node]]

@@ -1,4 +1,4 @@
-r"""Our fastest generator, `showers`: it draws one cell after another, on the grid itself.
+r"""Our generator for sparse showers, `showers`: it draws one cell after another.
 
 A shower's cells are put in order by layer, and within a layer by falling energy. The probability
 of the shower is then a product over its cells, each given the particle and the cells before it:
@@ -21,6 +21,9 @@ at each (x, y), which lets a track continue from layer to layer. Running totals 
 shower so far. Both can be computed for all the cells of a known shower at once, so training is one
 pass of a perceptron over every cell.
 
+The first draw may also choose one of the recent cells as a parent. x and y are then counted from
+that cell, and not from the shower's axis, so that a track keeps its direction.
+
 Layers count from 1 here, and a shower starts in layer 0, in front of the grid.
 
 | Module | Job |
@@ -30,6 +33,7 @@ Layers count from 1 here, and a shower starts in layer 0, in front of the grid.
 | `likelihood` | the same distributions, for all the cells of known showers at once |
 | `network` | the four stages |
 | `hit_map`, `hit_codes` | where recent hits were, and what is remembered of each |
+| `advances`, `recent_cells` | the classes of the first draw, and the memory of tracks |
 | `running_totals` | sums and counts over the shower so far |
 | `shower_axis` | where the particle's line crosses each layer |
 | `folding` | mirrors every shower into one octant |
