@@ -51,7 +51,7 @@ def track_auc(real: NDArray, other: NDArray) -> Auc | None:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    linear = make_pipeline(StandardScaler(), LogisticRegression(C=0.05, max_iter=200))
+    linear = make_pipeline(StandardScaler(), LogisticRegression(alpha=20, max_iter=200))
     trees = HistGradientBoostingClassifier(
         max_iter=150,
         max_depth=3,

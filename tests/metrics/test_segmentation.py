@@ -72,7 +72,7 @@ def test_calibration_equals_scikit_learn_s_curve_and_sees_overconfidence():
     honest.update(label, probability)
     bold.update(label, probability**3)
     hits, expected, found = honest.calibration[1]
-    curve = calibration_curve(label == 1, probability[:, 1], n_bins=10)
+    curve = calibration_curve(label == 1, probability[:, 1], n_bins=10, strategy="uniform")
     np.testing.assert_allclose([found / hits, expected / hits], curve)
     assert honest.calibration_errors().max() < 0.015
     assert bold.calibration_errors()[-1] > 0.15

@@ -61,7 +61,10 @@ def test_a_stopped_run_of_release_0_3_goes_on_to_its_weights(name, narrow, own_c
     stopped = pyg_hep.load_model(out / "checkpoint.safetensors").state_dict()
     found = pyg_hep.train_model(config, released / "converted.h5", out, resume=True).state_dict()
     expected = pyg_hep.load_model(released / "stopped" / f"{name}.safetensors").state_dict()
-    assert_close(found, expected, atol=2e-5, rtol=0)
+    # The softmax cancels a key's bias, so its gradient is mostly rounding, which Adam inflates.
+    for key, weights in expected.items():
+        assert_close(found[key], weights, atol=2e-4 if "lin_key.bias" in key else 2e-5, rtol=0)
+    assert found.keys() == expected.keys()
     assert (stopped["head.output.weight"] - expected["head.output.weight"]).abs().max() > 1e-3
     assert history(out)[-1]["steps"] == "6"
 

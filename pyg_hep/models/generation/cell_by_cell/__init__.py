@@ -21,8 +21,8 @@ at each (x, y), which lets a track continue from layer to layer. Running totals 
 shower so far. Both can be computed for all the cells of a known shower at once, so training is one
 pass of a perceptron over every cell.
 
-The first draw may also choose one of the recent cells as a parent. x and y are then counted from
-that cell, and not from the shower's axis, so that a track keeps its direction.
+The latest cells outside the core also remember where their tracks were heading, and the stages for
+x and y attend to them.
 
 Layers count from 1 here, and a shower starts in layer 0, in front of the grid.
 
@@ -33,7 +33,8 @@ Layers count from 1 here, and a shower starts in layer 0, in front of the grid.
 | `likelihood` | the same distributions, for all the cells of known showers at once |
 | `network` | the four stages |
 | `hit_map`, `hit_codes` | where recent hits were, and what is remembered of each |
-| `advances`, `recent_cells` | the classes of the first draw, and the memory of tracks |
+| `advances` | the classes of the first draw |
+| `recent_cells`, `track_attention` | the memory of tracks, and how the network reads it |
 | `running_totals` | sums and counts over the shower so far |
 | `shower_axis` | where the particle's line crosses each layer |
 | `folding` | mirrors every shower into one octant |

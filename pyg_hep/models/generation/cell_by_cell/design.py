@@ -39,7 +39,7 @@ class CellByCellConfig(Settings):
     summed_channels: PositiveInt = 24
     energy_bins: PositiveInt = 64
     recent_cells: NonNegativeInt = 12
-    """How many cells outside the core a track may go on from. With 0, none is remembered."""
+    """How many of the latest cells outside the core are remembered for their tracks."""
     fold: bool = True
     """Take the grid's mirror symmetries to hold for showers too. A magnetic field breaks them."""
 

@@ -9,7 +9,7 @@ from pyg_hep import ops
 from pyg_hep.loops import repeat_while
 from pyg_hep.models.generation.cell_by_cell.advances import END, SAME_LAYER
 from pyg_hep.models.generation.cell_by_cell.network import CellNetwork, measurements
-from pyg_hep.models.generation.cell_by_cell.recent_cells import FEATURES, ROW
+from pyg_hep.models.generation.cell_by_cell.recent_cells import ROW
 from pyg_hep.models.generation.cell_by_cell.running_totals import (
     COUNT_CHANNELS,
     DECAYS,
@@ -112,7 +112,7 @@ def _starting_state(network: CellNetwork, axis: ShowerAxis, showers: int) -> Sho
         sums=axis.pos.new_zeros(showers, len(DECAYS), network.summed_channels),
         counts=axis.pos.new_zeros(showers, COUNT_CHANNELS),
         description=axis.pos.new_zeros(showers, network.description_channels),
-        recent=axis.pos.new_zeros(showers, recent_cells * ROW),
+        recent=axis.pos.new_zeros(showers, recent_cells, ROW),
     )
 
 
@@ -132,53 +132,50 @@ def _draw_next_cell(
     first_entry = (state.shower * hit_map.size).unsqueeze(1)
     for_advance, for_x, for_y, for_energy, within_bin = uniform.split(1, dim=1)
 
-    # 1. End the shower, or choose the cell's layer and its parent.
+    # 1. End the shower, or choose the cell's layer.
     totals = Totals(state.sums, state.counts)
+    recent = state.recent
+    keys = network.keys(recent)
     hidden, logits = network.advance_logits(
-        totals, state.description, state.axis_features, state.layer, state.recent
+        totals, state.description, state.axis_features, state.layer, keys
     )
-    choice = ops.choose(logits, for_advance)
-    advance = choice if memory is None else memory.advance_of_choice.index_select(0, choice)
+    advance = ops.choose(logits, for_advance)
     has_cell = advance > END
     layers_moved = network.layers_moved.index_select(0, advance)
     layer = state.layer + layers_moved
     axis = axes.at(state.shower * network.running_totals.rows + layer)
     stamp = hit_map.stamp(layer)
-    recent = state.recent
-    anchor = axis.nearest
-    features = [axis.features]
-    if memory is not None:
-        recent, parent = memory.after_choice(recent, choice)
-        parent_features, parent_pos = parent.split(FEATURES, dim=1)
-        anchor = memory.anchor(parent_pos, anchor)
-        features = [parent_features, axis.features]
-    anchor_x, anchor_y = anchor.long().unbind(1)
+    axis_x, axis_y = axis.nearest.long().unbind(1)
 
-    # 2. Choose its column, from the hits around the anchor and the state of each column.
-    patch_entries = first_entry + hit_map.patch_entries(anchor_x, anchor_y)
+    # 2. Choose its column, from the hits around the axis and the state of each column.
+    patch_entries = first_entry + hit_map.patch_entries(axis_x, axis_y)
     patch_codes = hit_map.read_cells(ops.look_up(hit_maps, patch_entries), stamp)
     row_of_columns = map_rows.index_select(0, first_row + hit_map.row_of_columns)
-    columns = network.x_candidates(row_of_columns, stamp, anchor_x)
-    hidden, logits = network.x_logits(hidden, advance, features, patch_codes, columns)
+    columns = network.x_candidates(row_of_columns, stamp, axis_x)
+    hidden, logits = network.x_logits(hidden, advance, axis.features, patch_codes, columns, keys)
     x = ops.choose(logits, for_x)
     x_column = x.unsqueeze(1)
     x_term = columns.offset_term.gather(1, x_column)
 
     # 3. Choose the cell in that column.
-    cells = network.y_candidates(map_rows.index_select(0, first_row + x), stamp, anchor_y)
-    hidden, logits = network.y_logits(hidden, x_term, cells)
+    cells = network.y_candidates(map_rows.index_select(0, first_row + x), stamp, axis_y)
+    hidden, logits = network.y_logits(hidden, x_column, x_term, cells, keys)
     y = ops.choose(logits, for_y)
     y_column = y.unsqueeze(1)
     chosen = network.chosen_cell(x_term, cells, y_column)
+    across = torch.cat([x_column, y_column], dim=1).to(logits.dtype)
+    parent = None
+    if memory is not None:
+        is_parent = memory.parent_among(recent, layers_moved, across)
+        parent = memory.parent_row(recent, layers_moved, is_parent)
 
     # 4. Choose its energy.
-    logits = network.energy_logits(hidden, chosen, advance, state.energy_bin)
+    logits = network.energy_logits(hidden, chosen, advance, state.energy_bin, parent)
     energy_bin = ops.choose(logits, for_energy)
     level = (energy_bin.unsqueeze(1) + within_bin) * bin_width
     log_energy = level * level
 
     # Remember the cell, in the hit map, in the totals and among the recent cells.
-    across = torch.cat([x_column, y_column], dim=1).to(level.dtype)
     measured = measurements(log_energy, across - axis.pos)
     description = network.description(chosen, energy_bin, measured)
     new_code = hit_map.new_code(energy_bin, chosen.old_code)
@@ -190,8 +187,9 @@ def _draw_next_cell(
         counts=added_counts(hit_map.count_changes(change), log_energy, axis.threshold_share),
     )
     totals = network.running_totals.after_next_cell(totals, added, layers_moved)
-    if memory is not None:
-        recent = memory.after_next_cell(recent, parent, measured, across, anchor)
+    if memory is not None and parent is not None:
+        own_row = memory.new_row(measured, across, axis.nearest, parent)
+        recent = memory.after_next_cell(recent, layers_moved, is_parent, own_row, measured)
 
     new = _NewCells(
         has_cell=has_cell,

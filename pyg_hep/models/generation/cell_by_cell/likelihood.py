@@ -14,9 +14,10 @@ from pyg_hep import ops
 from pyg_hep.models.generation.cell_by_cell.advances import END, SAME_LAYER
 from pyg_hep.models.generation.cell_by_cell.hit_map import CELL_ENTRIES
 from pyg_hep.models.generation.cell_by_cell.network import Candidates, CellNetwork, measurements
-from pyg_hep.models.generation.cell_by_cell.recent_cells import FEATURES, RecentCells
+from pyg_hep.models.generation.cell_by_cell.recent_cells import RecentCells
 from pyg_hep.models.generation.cell_by_cell.running_totals import Totals, added_counts
 from pyg_hep.models.generation.cell_by_cell.shower_axis import ShowerAxis
+from pyg_hep.models.generation.cell_by_cell.track_attention import Keys
 from pyg_hep.models.generation.cells import Cells
 
 __all__ = ["Prediction", "predict_true_cells"]
@@ -37,16 +38,6 @@ class _MapReadings(NamedTuple):
     cells: Candidates
     change: Tensor
     """Its new and its old code."""
-
-
-class _Tracks(NamedTuple):
-    """What each cell chose among the recent cells, and what it left there."""
-
-    choice: Tensor
-    anchor: Tensor
-    parent_features: list[Tensor]
-    recent: Tensor
-    """The rows of each state."""
 
 
 def predict_true_cells(
@@ -72,12 +63,18 @@ def predict_true_cells(
     previous = _previous_states(cells.shower)
     state_layer = pad(layer, (0, showers))
     advance = layer - state_layer[previous] + SAME_LAYER
-    tracks = _follow_tracks(network.recent_cells, cells, measured, axis, advance, previous, showers)
-    true_choice = torch.full_like(state_layer, END).scatter(0, previous, tracks.choice)
+    true_advance = torch.full_like(state_layer, END).scatter(0, previous, advance)
+    state_keys = keys = parent = None
+    if (memory := network.recent_cells) and network.attention:
+        recent = memory.after_each_cell(cells.shower, cells.cell, measured, axis.nearest)
+        recent = pad(recent, (0, 0, 0, 0, 0, showers))
+        parent = _parents(memory, recent.index_select(0, previous), advance - SAME_LAYER, across)
+        state_keys = network.attention.keys(recent)
+        keys = Keys(*(table.index_select(0, previous) for table in state_keys))
 
     # What each cell found in the hit map, and what it added to the totals.
     stamp = network.hit_map.stamp(layer)
-    found = _replay_hit_maps(network, cells.shower, across, energy_bin, stamp, tracks.anchor)
+    found = _replay_hit_maps(network, cells.shower, across, energy_bin, stamp, axis.nearest)
     x_term = found.columns.offset_term.gather(1, across[:, :1])
     chosen = network.chosen_cell(x_term, found.cells, across[:, 1:])
     description = network.description(chosen, energy_bin, measured)
@@ -96,16 +93,18 @@ def predict_true_cells(
     layer_zero = torch.arange(showers, device=layer.device) * rows
     state_axis_features = axes.features[torch.cat([shower_layer, layer_zero])]
     hidden, advance_logits = network.advance_logits(
-        state_totals, state_description, state_axis_features, state_layer, tracks.recent
+        state_totals, state_description, state_axis_features, state_layer, state_keys
     )
     hidden = hidden.index_select(0, previous)
     hidden, x_logits = network.x_logits(
-        hidden, advance, [*tracks.parent_features, axis.features], found.patch_codes, found.columns
+        hidden, advance, axis.features, found.patch_codes, found.columns, keys
     )
-    hidden, y_logits = network.y_logits(hidden, x_term, found.cells)
-    energy_logits = network.energy_logits(hidden, chosen, advance, state_energy_bin[previous])
+    hidden, y_logits = network.y_logits(hidden, across[:, :1], x_term, found.cells, keys)
+    energy_logits = network.energy_logits(
+        hidden, chosen, advance, state_energy_bin[previous], parent
+    )
     return [
-        Prediction(advance_logits, true_choice),
+        Prediction(advance_logits, true_advance),
         Prediction(x_logits, across[:, 0]),
         Prediction(y_logits, across[:, 1]),
         Prediction(energy_logits, energy_bin),
@@ -128,27 +127,10 @@ def _previous_states(shower: Tensor) -> Tensor:
     return torch.where(is_first, len(shower) + shower, number - 1)
 
 
-def _follow_tracks(
-    memory: RecentCells | None,
-    cells: Cells,
-    measured: Tensor,
-    axis: ShowerAxis,
-    advance: Tensor,
-    previous: Tensor,
-    showers: int,
-) -> _Tracks:
-    """With no memory, each cell is placed from the axis."""
-    if memory is None:
-        no_rows = measured.new_zeros(len(advance) + showers, 0)
-        return _Tracks(advance, axis.nearest, [], no_rows)
-    is_kept = memory.is_outside_core(measured)[:, 0]
-    parents, recent = memory.find_parents(cells.shower, cells.cell, is_kept, advance)
-    parent_pos = pad(cells.cell[:, :2], (0, 0, 0, 1))[parents.cell].to(measured.dtype)
-    anchor = memory.anchor(parent_pos, axis.nearest)
-    rows = memory.after_each_cell(recent, parents.cell, measured, cells.cell, anchor)
-    state_rows = pad(rows, (0, 0, 0, showers))
-    _, parent = memory.after_choice(state_rows.index_select(0, previous), parents.choice)
-    return _Tracks(parents.choice, anchor, [parent[:, :FEATURES]], state_rows)
+def _parents(memory: RecentCells, rows: Tensor, layers_moved: Tensor, across: Tensor) -> Tensor:
+    """The row of each cell's parent, among the rows that were recent before it."""
+    is_parent = memory.parent_among(rows, layers_moved, across.to(rows.dtype))
+    return memory.parent_row(rows, layers_moved, is_parent)
 
 
 def _replay_hit_maps(
@@ -157,12 +139,12 @@ def _replay_hit_maps(
     across: Tensor,
     energy_bin: Tensor,
     stamp: Tensor,
-    anchor: Tensor,
+    axis_cell: Tensor,
 ) -> _MapReadings:
     """A record depends on what its cell found, so the maps are replayed in three rounds."""
     hit_map = network.hit_map
     x, y = across.unbind(1)
-    anchor_x, anchor_y = anchor.long().unbind(1)
+    axis_x, axis_y = axis_cell.long().unbind(1)
     entries = hit_map.hit_entries(x, y)
     whole_row = torch.arange(hit_map.row_length, device=x.device).expand(len(x), -1)
 
@@ -176,13 +158,13 @@ def _replay_hit_maps(
     new_code = hit_map.new_code(energy_bin, earlier_hit)
     records = hit_map.hit_records(new_code, stamp)
 
-    # 2. With those records: the patch around the anchor, and the cells of each hit's column.
+    # 2. With those records: the patch around the axis, and the cells of each hit's column.
     cell_entries = entries[:, :CELL_ENTRIES]
     cell_records = records[:, :CELL_ENTRIES]
-    patch_entries = hit_map.patch_entries(anchor_x, anchor_y)
+    patch_entries = hit_map.patch_entries(axis_x, axis_y)
     patch_codes = hit_map.read_cells(replay(patch_entries, cell_entries, cell_records), stamp)
     row_of_x = replay(x.unsqueeze(1) * hit_map.row_length + whole_row, cell_entries, cell_records)
-    cells = network.y_candidates(row_of_x, stamp, anchor_y)
+    cells = network.y_candidates(row_of_x, stamp, axis_y)
 
     # 3. A column's record follows from its cells.
     change = torch.cat([new_code, cells.codes.gather(1, y.unsqueeze(1))], dim=1)
@@ -190,5 +172,5 @@ def _replay_hit_maps(
     column_records = torch.cat([records[:, CELL_ENTRIES:], own_column], dim=1)
     last_row = hit_map.row_of_columns * hit_map.row_length + whole_row
     row_of_columns = replay(last_row, entries[:, CELL_ENTRIES:], column_records)
-    columns = network.x_candidates(row_of_columns, stamp, anchor_x)
+    columns = network.x_candidates(row_of_columns, stamp, axis_x)
     return _MapReadings(patch_codes, columns, cells, change)

@@ -5,7 +5,7 @@ it what the stage before has drawn, and gives the logits of its own draw.
 
 The stages for x and y give no logit to each cell directly, which would tie the network to one
 position on the grid. They give *terms*: one for each class of `hit_codes`, and one for each bin of
-the offset from the cell's anchor. A candidate's logit is the sum of three of them, for the latest
+the offset from the shower's axis. A candidate's logit is the sum of three of them, for the latest
 hit on it, the latest hit beside it, and its offset.
 """
 
@@ -13,20 +13,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from pyg_hep import ops
 from pyg_hep.geometry import Grid
 from pyg_hep.models.generation.cell_by_cell.advances import IMPOSSIBLE, SAME_LAYER, advance_prior
 from pyg_hep.models.generation.cell_by_cell.hit_codes import CLASSES, CODES, TAKEN_CLASSES
 from pyg_hep.models.generation.cell_by_cell.hit_map import MARGIN, PATCH_CHANNELS, HitMap
-from pyg_hep.models.generation.cell_by_cell.recent_cells import (
-    FEATURES,
-    MOVES,
-    ROW,
-    RecentCells,
-    staleness_weights,
-)
+from pyg_hep.models.generation.cell_by_cell.recent_cells import RecentCells
 from pyg_hep.models.generation.cell_by_cell.running_totals import (
     COUNT_CHANNELS,
     DECAYS,
@@ -34,12 +27,12 @@ from pyg_hep.models.generation.cell_by_cell.running_totals import (
     Totals,
 )
 from pyg_hep.models.generation.cell_by_cell.shower_axis import AXIS_CHANNELS
+from pyg_hep.models.generation.cell_by_cell.track_attention import Keys, TrackAttention
 from pyg_hep.models.generation.offset_bins import OffsetBins
 from pyg_hep.translatable import translatable
 
 __all__ = ["Candidates", "CellNetwork", "ChosenCell", "measurements", "sum_of_rows"]
 
-_KEY_CHANNELS = 16
 _LARGEST_EXPONENT = 14.0
 _LEAST_SUM = 0.1
 _UNSUMMED_CHANNELS = 8  # the part of a cell's description that only the next cell sees
@@ -51,9 +44,9 @@ class Candidates(NamedTuple):
     codes: Tensor
     """The codes of the latest hits on them, and then of those beside them, (N, 2n)."""
     offset_term: Tensor
-    """Which term each one's offset from the anchor takes, (N, n)."""
+    """Which term each one's offset from the axis takes, (N, n)."""
     prior: Tensor
-    """A logit that falls with the distance from the anchor, (N, n)."""
+    """A logit that falls with the distance from the axis, (N, n)."""
 
     def logits(self, terms: Tensor, class_of_code: Tensor) -> Tensor:
         """Each candidate's prior, plus its three terms."""
@@ -100,32 +93,6 @@ class _Stage(nn.Module):
         return hidden, torch.addmm(bias, hidden, self.output.weight.T)
 
 
-class _ParentAttention(nn.Module):
-    """Scores each recent cell as the next cell's parent, in the same layer and in the next."""
-
-    staleness: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.key = nn.Linear(FEATURES, _KEY_CHANNELS)
-        self.query_output = nn.Linear(width, _KEY_CHANNELS * MOVES)
-        nn.init.zeros_(self.query_output.weight)
-        nn.init.constant_(self.query_output.bias, -0.3)  # so that most cells start with no parent
-        self.register_buffer("staleness", staleness_weights(), persistent=False)
-
-    def forward(self, hidden: Tensor, recent: Tensor) -> Tensor:
-        """The scores (N, length, MOVES) of the rows (N, length * ROW)."""
-        # One more channel has a fixed key and query, which rule out the cells that are too old.
-        key_weight = torch.cat([pad(self.key.weight, (0, ROW - FEATURES)), self.staleness])
-        key_bias = pad(self.key.bias, (0, 1), value=1.0)
-        query_weight = pad(self.query_output.weight, (0, 0, 0, MOVES))
-        query_bias = pad(self.query_output.bias, (0, MOVES), value=IMPOSSIBLE)
-        keys = torch.addmm(key_bias, recent.view(-1, ROW), key_weight.T).relu_()
-        queries = torch.addmm(query_bias, hidden, query_weight.T)
-        channels = _KEY_CHANNELS + 1
-        return torch.bmm(keys.view(len(hidden), -1, channels), queries.view(-1, channels, MOVES))
-
-
 class CellNetwork(nn.Module):
     """The four stages. An attribute `of_something` holds a learned row for each value of it.
 
@@ -134,13 +101,13 @@ class CellNetwork(nn.Module):
         width: The length of the hidden vector.
         summed_channels: How many numbers of a cell's description enter the running sums.
         energy_bins: The classes of the energy stage.
-        recent_cells: How many cells are kept as possible parents.
+        recent_cells: How many cells are remembered for their tracks.
         condition_channels: The numbers that describe a particle.
     """
 
     x_offset_terms: Tensor
     y_offset_terms: Tensor
-    """The term of each candidate's offset, with a row for each cell that may be the anchor."""
+    """The term of each candidate's offset, with a row for each cell that the axis may cross."""
     x_mask: Tensor
     y_mask: Tensor
     distance: Tensor
@@ -178,8 +145,8 @@ class CellNetwork(nn.Module):
         self.register_buffer("layers_moved", layers_moved, persistent=False)
 
         self.recent_cells = RecentCells(recent_cells, layers) if recent_cells else None
-        self.attention = _ParentAttention(width) if recent_cells else None
-        place_channels = PATCH_CHANNELS + self.axis_channels + (FEATURES if recent_cells else 0)
+        self.attention = TrackAttention(width) if recent_cells else None
+        place_channels = PATCH_CHANNELS + self.axis_channels
         self.x_stage = _Stage(width + place_channels, width, terms)
         self.of_advance = _learned_rows(advances, width)
 
@@ -231,65 +198,71 @@ class CellNetwork(nn.Module):
         self.of_place.weight[:, self.width : self.width + summed : 2] = 0
         self.of_energy.weight[:, :summed] = 0
 
+    def keys(self, recent: Tensor) -> Keys | None:
+        """Of the recent cells, if the network remembers any."""
+        return self.attention.keys(recent) if self.attention else None
+
     def advance_logits(
         self,
         totals: Totals,
         description: Tensor,
         axis_features: Tensor,
         layer: Tensor,
-        recent: Tensor,
+        keys: Keys | None,
     ) -> tuple[Tensor, Tensor]:
-        """The first hidden vector, and the logits of the advance and the parent.
+        """The first hidden vector, and the logits of the advance.
 
         Args:
             totals: The shower's totals after the previous cell.
             description: That cell's description.
             axis_features: The shower's axis in that cell's layer.
             layer: That cell's layer.
-            recent: The rows of the recent cells.
+            keys: Of the recent cells, if the network remembers any.
         """
         log_sums = (totals.sums + _LEAST_SUM).log_().mul_(0.4).flatten(1)
         inputs = torch.cat([log_sums, totals.counts.sqrt(), description, axis_features], dim=1)
-        hidden = self.embed(inputs).relu_()
-        hidden, logits = self.layer_stage(
-            hidden, hidden, self.of_layer(layer), self.layer_bias(layer)
-        )
-        if self.attention is None or self.recent_cells is None:
-            return hidden, logits
-        of_advance = logits.index_select(1, self.recent_cells.advance_with_parent)
-        with_parent = self.attention(hidden, recent).flatten(1) + of_advance
-        return hidden, torch.cat([logits, with_parent], dim=1)
+        hidden = self.embed(inputs)
+        if self.attention and keys:
+            hidden = hidden + self.attention.of_all(keys)
+        hidden = hidden.relu_()
+        return self.layer_stage(hidden, hidden, self.of_layer(layer), self.layer_bias(layer))
 
-    def x_candidates(self, row_of_columns: Tensor, stamp: Tensor, anchor_x: Tensor) -> Candidates:
+    def x_candidates(self, row_of_columns: Tensor, stamp: Tensor, axis_x: Tensor) -> Candidates:
         """The columns, from the last row of each hit map."""
-        return self._candidates(row_of_columns, stamp, self.x_offset_terms, anchor_x)
+        return self._candidates(row_of_columns, stamp, self.x_offset_terms, axis_x)
 
     def x_logits(
         self,
         hidden: Tensor,
         advance: Tensor,
-        features: list[Tensor],
+        axis_features: Tensor,
         patch_codes: Tensor,
         columns: Candidates,
+        keys: Keys | None,
     ) -> tuple[Tensor, Tensor]:
-        """The next hidden vector, and the logits of x, in the layer that `advance` led to.
-
-        `features` are those of the parent, if parents are chosen, and then those of the axis.
-        """
-        inputs = torch.cat([hidden, self.hit_map.patch_image(patch_codes), *features], dim=1)
+        """The next hidden vector, and the logits of x, in the layer that `advance` led to."""
+        inputs = torch.cat([hidden, self.hit_map.patch_image(patch_codes), axis_features], dim=1)
         known = self.of_advance(advance)
         hidden, terms = self.x_stage(hidden, inputs, known, self.x_bias + self.x_mask)
-        return hidden, columns.logits(terms, self.hit_map.column_classes)
+        logits = columns.logits(terms, self.hit_map.column_classes)
+        if self.attention and keys:
+            logits = self.attention.added_to_columns(logits, hidden, keys)
+        return hidden, logits
 
-    def y_candidates(self, row_of_x: Tensor, stamp: Tensor, anchor_y: Tensor) -> Candidates:
+    def y_candidates(self, row_of_x: Tensor, stamp: Tensor, axis_y: Tensor) -> Candidates:
         """The cells of the chosen column, from its row of each hit map."""
-        return self._candidates(row_of_x, stamp, self.y_offset_terms, anchor_y)
+        return self._candidates(row_of_x, stamp, self.y_offset_terms, axis_y)
 
-    def y_logits(self, hidden: Tensor, x_term: Tensor, cells: Candidates) -> tuple[Tensor, Tensor]:
-        """The next hidden vector, and the logits of y. `x_term` (N, 1) is the column's offset."""
+    def y_logits(
+        self, hidden: Tensor, x: Tensor, x_term: Tensor, cells: Candidates, keys: Keys | None
+    ) -> tuple[Tensor, Tensor]:
+        """The next hidden vector, and the logits of y, in the column `x` at the offset `x_term`."""
         known = self.of_x(x_term[:, 0])
         hidden, terms = self.y_stage(hidden, hidden, known, self.y_bias + self.y_mask)
-        return hidden, cells.logits(terms, self.hit_map.cell_classes)
+        logits = cells.logits(terms, self.hit_map.cell_classes)
+        if self.attention and keys:
+            logits = self.attention.added_to_cells(logits, hidden, keys, x)
+        return hidden, logits
 
     def chosen_cell(self, x_term: Tensor, cells: Candidates, y: Tensor) -> ChosenCell:
         """The cell at `y` (N, 1) among the candidates."""
@@ -301,11 +274,18 @@ class CellNetwork(nn.Module):
         return ChosenCell(old_code, *known.split([self.width, self.description_channels], dim=1))
 
     def energy_logits(
-        self, hidden: Tensor, chosen: ChosenCell, advance: Tensor, previous_bin: Tensor
+        self,
+        hidden: Tensor,
+        chosen: ChosenCell,
+        advance: Tensor,
+        previous_bin: Tensor,
+        parent: Tensor | None,
     ) -> Tensor:
         """The logits of the energy bin. Within a layer, it cannot exceed the previous cell's."""
         ceiling = previous_bin.where(advance == SAME_LAYER, self.energy_bins)
         known = chosen.hidden + self.of_ceiling(ceiling)
+        if self.attention and parent is not None:
+            known = known + self.attention.of_parent(parent)
         _, logits = self.energy_stage(hidden, hidden, known, self.energy_bias(ceiling))
         return logits
 
@@ -319,13 +299,13 @@ class CellNetwork(nn.Module):
         return description[:, : self.summed_channels].clamp(max=_LARGEST_EXPONENT).exp()
 
     def _candidates(
-        self, row: Tensor, stamp: Tensor, offset_terms: Tensor, anchor: Tensor
+        self, row: Tensor, stamp: Tensor, offset_terms: Tensor, axis_cell: Tensor
     ) -> Candidates:
         priors = ops.look_up(self.of_distance, self.distance)
         return Candidates(
             codes=self.hit_map.read_rows(row, stamp),
-            offset_term=offset_terms.index_select(0, anchor),
-            prior=priors.index_select(0, anchor),
+            offset_term=offset_terms.index_select(0, axis_cell),
+            prior=priors.index_select(0, axis_cell),
         )
 
 

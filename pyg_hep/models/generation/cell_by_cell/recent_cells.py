@@ -1,6 +1,6 @@
 r"""A shower's memory of its tracks: its latest cells outside the core, and where they were heading.
 
-A cell outside the core that touches one of these, across the beam, has it as its *parent*. Parents
+A new cell that touches one of these, across the beam, has the nearest as its *parent*. Parents
 chain cells into tracks. Each cell keeps fading averages along its chain,
 
 .. math::
@@ -16,22 +16,15 @@ Each recent cell is one row, and the latest comes first. Unused rows are zeros.
 | 21 | m, for each of three decays |
 | 1 | 1 if the cell lies in the present layer |
 | 1 | its *freshness*, which halves with each layer |
-| 1 | 1 until it is chosen as a parent |
+| 1 | 1 until it becomes a parent |
 | 2 | its x and y, which the network does not see |
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import embedding, pad
 
-from pyg_hep.models.generation.cell_by_cell.advances import END, SAME_LAYER
-
-__all__ = ["FEATURES", "MOVES", "ROW", "Parents", "RecentCells", "staleness_weights"]
-
-MOVES = 2
-"""A cell with a parent lies in the same layer as the previous cell, or in the next."""
+__all__ = ["FEATURES", "ROW", "RecentCells"]
 
 _DECAYS = (0.0, 0.6, 0.9)
 # What brings the parts of u to about 1: the log energy, the offset, the step, whether the parent
@@ -44,38 +37,17 @@ FEATURES = _CHILDLESS + 1
 ROW = FEATURES + 2
 
 _CORE_RADIUS = 1.0  # in cells
-_OLDEST_PARENT = 2  # in layers before the previous cell
-_REACH = 1
-
-
-class Parents(NamedTuple):
-    """What each cell of known showers found among the recent cells."""
-
-    choice: Tensor
-    """Its class of the first draw."""
-    cell: Tensor
-    """The number of its parent, or the number of cells if it has none."""
-
-
-def staleness_weights() -> Tensor:
-    """Weights w (1, ROW) such that `1 + w row` is above 0 just where a row cannot be a parent."""
-    return -1.5 * 2**_OLDEST_PARENT * torch.eye(ROW)[_FRESHNESS].unsqueeze(0)
+_LEAST_FRESHNESS = 0.1  # of a parent, which is then at most three layers back
+_TOUCHING = 2.5  # above the squared distance of cells that share a corner
 
 
 class RecentCells(nn.Module):
-    """Keeps the rows: cell by cell for drawing, and all at once for training. It has no weights.
+    """Keeps the rows: cell by cell for drawing, and all at once for training. It has no weights."""
 
-    The first draw of a cell has a class for each advance with no parent, and then `MOVES` classes
-    for each row. The tables are by that *choice*.
-    """
-
-    advance_of_choice: Tensor
-    advance_with_parent: Tensor
-    row_of_choice: Tensor
-    """One-hot, or zeros for no parent."""
     fading: Tensor
     """The factor on each column, by the number of layers moved."""
-    factors_of_choice: Tensor
+    tie_breaks: Tensor
+    is_childless: Tensor
     inherited: Tensor
     from_inputs: Tensor
     offset_columns: Tensor
@@ -84,17 +56,10 @@ class RecentCells(nn.Module):
     def __init__(self, length: int, layers: int) -> None:
         super().__init__()
         self.length = length
-        self.advances = layers + 2
-        moves = SAME_LAYER + torch.arange(MOVES)
-        advance = torch.cat([torch.arange(self.advances), moves.repeat(length)])
-        row = pad(torch.eye(length).repeat_interleave(MOVES, dim=0), (0, 0, self.advances, 0))
-
         moved = torch.arange(layers + 1)
         fading = torch.ones(layers + 1, ROW)
         fading[:, _IN_PRESENT_LAYER] = moved == 0
         fading[:, _FRESHNESS] = 0.5**moved
-        factors = fading[(advance - SAME_LAYER).clamp(min=END)].unsqueeze(1).repeat(1, length, 1)
-        factors[:, :, _CHILDLESS] = 1 - row
 
         decays = torch.tensor(_DECAYS)
         averaged = torch.kron((1 - decays).unsqueeze(0), torch.tensor(_SCALES).diag())
@@ -105,11 +70,9 @@ class RecentCells(nn.Module):
         from_parent = inherited.diag()
         from_parent[_IN_PRESENT_LAYER] = averaged[-2]
         tables = {
-            "advance_of_choice": advance,
-            "advance_with_parent": moves.repeat(length),
-            "row_of_choice": row.unsqueeze(1),
             "fading": fading,
-            "factors_of_choice": factors.flatten(1),
+            "tie_breaks": torch.arange(length) / (4 * length),
+            "is_childless": torch.eye(ROW)[_CHILDLESS],
             "inherited": inherited,
             "from_inputs": torch.cat([averaged[:-2], torch.eye(ROW)[FEATURES:], from_parent]),
             "offset_columns": torch.tensor([[0.0], [1.0], [1.0]]),
@@ -118,71 +81,58 @@ class RecentCells(nn.Module):
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
-    def after_choice(self, recent: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows in the layer that `choice` leads to, and the parent's (N, ROW), or zeros."""
-        recent = recent * self.factors_of_choice.index_select(0, choice)
-        rows = recent.view(-1, self.length, ROW)
-        return recent, torch.bmm(self.row_of_choice.index_select(0, choice), rows).squeeze(1)
+    def parent_among(self, rows: Tensor, layers_moved: Tensor, across: Tensor) -> Tensor:
+        """For each of `rows` (N, length, ROW), 1 if it is the next cell's parent, and else 0."""
+        freshness = rows[:, :, _FRESHNESS] * self.fading[:, _FRESHNESS, None][layers_moved]
+        return self._nearest(rows[:, :, FEATURES:] - across.unsqueeze(1), freshness)
 
-    def is_outside_core(self, measured: Tensor) -> Tensor:
-        """Which cells are remembered, (N, 1). The network sees the core through the hit map."""
-        return (measured * measured) @ self.offset_columns > _CORE_RADIUS**2
-
-    def anchor(self, parent_pos: Tensor, axis_cell: Tensor) -> Tensor:
-        """The x and y that a cell is placed from. With the margin, no parent's are 0."""
-        return parent_pos.where(parent_pos > 0, axis_cell)
+    def parent_row(self, rows: Tensor, layers_moved: Tensor, is_parent: Tensor) -> Tensor:
+        """The parent as seen from the next cell's layer (N, ROW), or zeros."""
+        parent = torch.bmm(is_parent.unsqueeze(1), rows).squeeze(1)
+        return parent * self.fading.index_select(0, layers_moved)
 
     def after_next_cell(
-        self, recent: Tensor, parent: Tensor, measured: Tensor, across: Tensor, anchor: Tensor
+        self, rows: Tensor, layers_moved: Tensor, is_parent: Tensor, new: Tensor, measured: Tensor
     ) -> Tensor:
-        """The rows after one more cell. `measured` is its log energy and its offset."""
-        row = self._new_row(measured, across, anchor, parent)
-        pushed = torch.cat([row, recent[:, :-ROW]], dim=1)
-        return pushed.where(self.is_outside_core(measured), recent)
+        """The rows after one more cell. `new` is its own, from `new_row`."""
+        fading = self.fading.index_select(0, layers_moved).unsqueeze(1)
+        rows = rows * torch.addcmul(fading, is_parent.unsqueeze(2), -self.is_childless)
+        pushed = torch.cat([new.unsqueeze(1), rows[:, :-1]], dim=1)
+        return pushed.where(self._is_outside_core(measured).unsqueeze(2), rows)
 
-    def find_parents(
-        self, shower: Tensor, cell: Tensor, is_kept: Tensor, advance: Tensor
-    ) -> tuple[Parents, Tensor]:
-        """Each known cell's parent, and the cells that are recent after it, (N, length).
+    def new_row(
+        self, measured: Tensor, across: Tensor, axis_cell: Tensor, parent: Tensor
+    ) -> Tensor:
+        """The equation above, as one product. A chain's first step is the one from the axis.
 
-        The parent is the nearest cell that it could have chosen, and the latest of equals. In both
-        results, N stands for no cell.
+        `measured` is the cell's log energy and its offset.
+        """
+        parent_pos = parent[:, FEATURES:]
+        start = parent_pos.where(parent_pos > 0, axis_cell)  # with the margin, no cell lies at 0
+        inputs = torch.cat([measured, (across - start).clamp(-1, 1), across, parent], dim=1)
+        return torch.addmm(self.constants, inputs, self.from_inputs)
+
+    def after_each_cell(
+        self, shower: Tensor, cell: Tensor, measured: Tensor, axis_cell: Tensor
+    ) -> Tensor:
+        """The rows (N, length, ROW) after each cell of known showers, in the order of drawing.
+
+        In the tables here, the number N stands for no cell.
         """
         cells = len(shower)
         number = torch.arange(cells, device=shower.device)
-        kept = pad(number[is_kept], (self.length, 0), value=cells)
-        place = is_kept.cumsum(0).unsqueeze(1) + self.length - 1
-        recent = kept[place - torch.arange(self.length, device=shower.device)]
-        padded_shower = pad(shower, (0, 1), value=-1)
-        recent = recent.where(padded_shower[recent] == shower.unsqueeze(1), cells)
+        recent = self._recent_numbers(shower, self._is_outside_core(measured)[:, 0])
+        before = recent.roll(1, 0).where((shower == shower.roll(1)).unsqueeze(1), cells)
+        before[:1] = cells
+        padded_cell = pad(cell, (0, 0, 0, 1))
+        gap = (cell.unsqueeze(1) - padded_cell[before]).to(measured.dtype)
+        is_parent = self._nearest(gap[:, :, :2], 0.5 ** gap[:, :, 2] * (before < cells))
+        parent = before.where(is_parent > 0, cells).amin(dim=1)
 
-        before = recent.roll(1, 0)
-        gap = cell.unsqueeze(1) - pad(cell, (0, 0, 0, 1))[before]
-        moved = (advance - SAME_LAYER).unsqueeze(1)
-        distance = gap[:, :, :2].square().sum(dim=2)
-        is_possible = (
-            (padded_shower[before] == shower.unsqueeze(1))
-            & (before < number.unsqueeze(1))
-            & (distance <= 2 * _REACH**2)
-            & (gap[:, :, 2] - moved <= _OLDEST_PARENT)
-            & (moved < MOVES)
-            & is_kept.unsqueeze(1)
-        )
-        row = distance.where(is_possible, 2 * _REACH**2 + 1).argmin(dim=1, keepdim=True)
-        has_parent = is_possible.any(dim=1)
-        choice = (self.advances + MOVES * row + moved)[:, 0].where(has_parent, advance)
-        return Parents(choice, before.gather(1, row)[:, 0].where(has_parent, cells)), recent
-
-    def after_each_cell(
-        self, recent: Tensor, parent: Tensor, measured: Tensor, cell: Tensor, anchor: Tensor
-    ) -> Tensor:
-        """The rows (N, length * ROW) of the cells that `find_parents` gave."""
-        cells = len(parent)
-        number = torch.arange(cells, device=parent.device)
-        layer = pad(cell[:, 2], (0, 1))
-        blank_parent = measured.new_zeros(cells, ROW)
-        blank_parent[:, _IN_PRESENT_LAYER] = layer[parent] == cell[:, 2]
-        own = self._new_row(measured, cell[:, :2].to(measured.dtype), anchor, blank_parent)
+        known_of_parent = measured.new_zeros(cells, ROW)
+        known_of_parent[:, _IN_PRESENT_LAYER] = padded_cell[parent, 2] == cell[:, 2]
+        known_of_parent[:, FEATURES:] = padded_cell[parent, :2]
+        own = self.new_row(measured, cell[:, :2].to(measured.dtype), axis_cell, known_of_parent)
 
         # Each round doubles the stretch of its chain that a cell has added up.
         rows = pad(own, (0, 0, 0, 1))
@@ -193,14 +143,28 @@ class RecentCells(nn.Module):
             ancestor = ancestor[ancestor]
             inherited = inherited.square()
 
-        rows = nn.functional.embedding(recent, rows)
-        rows *= nn.functional.embedding(cell[:, 2:] - layer[recent], self.fading)
-        first_child = torch.full_like(layer, cells).scatter_reduce(0, parent, number, "amin")
+        rows = embedding(recent, rows) * embedding(
+            cell[:, 2:] - padded_cell[recent, 2], self.fading
+        )
+        first_child = parent.new_full((cells + 1,), cells).scatter_reduce(0, parent, number, "amin")
         rows[:, :, _CHILDLESS] *= first_child[recent] > number.unsqueeze(1)
-        return rows.flatten(1)
+        return rows
 
-    def _new_row(self, measured: Tensor, across: Tensor, anchor: Tensor, parent: Tensor) -> Tensor:
-        """The equation above, as one product. A chain's first step is the one from the axis."""
-        step = (across - anchor).clamp(-1, 1)
-        inputs = torch.cat([measured, step, across, parent], dim=1)
-        return torch.addmm(self.constants, inputs, self.from_inputs)
+    def _recent_numbers(self, shower: Tensor, is_kept: Tensor) -> Tensor:
+        """The cells that are recent after each one, (N, length)."""
+        cells = len(shower)
+        kept = pad(is_kept.nonzero().squeeze(1), (self.length, 0), value=cells)
+        latest = is_kept.cumsum(0).unsqueeze(1) + self.length - 1
+        recent = kept[latest - torch.arange(self.length, device=shower.device)]
+        return recent.where(pad(shower, (0, 1), value=-1)[recent] == shower.unsqueeze(1), cells)
+
+    def _nearest(self, gap: Tensor, freshness: Tensor) -> Tensor:
+        """A 1 for the nearest that touches and is fresh enough, and for the latest of equals."""
+        gap_x, gap_y = (gap * gap).unbind(2)
+        distance = gap_x + gap_y + self.tie_breaks + _TOUCHING * (freshness < _LEAST_FRESHNESS)
+        least = distance.amin(dim=1, keepdim=True).clamp(max=_TOUCHING - 0.1)
+        return (distance <= least).to(gap.dtype)
+
+    def _is_outside_core(self, measured: Tensor) -> Tensor:
+        """Which cells are remembered, (N, 1). The network sees the core through the hit map."""
+        return (measured * measured) @ self.offset_columns > _CORE_RADIUS**2
