@@ -55,7 +55,7 @@ def test_a_neighbour_in_a_layer_of_other_bins_holds_the_voxel_s_centre():
 def test_a_voxel_sees_the_sums_of_earlier_steps_alone(grid):
     rings = Rings(grid)
     front = Wavefront(rings)
-    images, planned = torch.rand(len(rings), 2), torch.rand(grid.shape[2], 2)
+    images, planned = torch.rand(len(rings), 2), torch.rand(grid.shape[2] + len(rings), 2)
     seen, overview = front.true_inputs(images, planned)
     for step in range(len(front.step_sizes)):
         pools = torch.zeros(front.pool_count, 2)
@@ -145,11 +145,11 @@ def test_the_mixture_is_scipy_s_folded_normals():
     ]
     fields = np.log(weights), means, np.log(widths)
     mixture = Mixture(*(torch.tensor(own).float()[:, None].expand(-1, 5000) for own in fields))
-    drawn = mixture.draw(torch.rand(1, 5000), torch.randn(1, 5000))
+    drawn = mixture.draw(torch.rand(1, 5000), torch.randn(1, 5000)).abs()
     value = drawn[0].numpy()
     assert stats.kstest(value, lambda x: weights @ [part.cdf(x) for part in parts]).pvalue > 0.001
     density = weights @ [part.pdf(value) for part in parts]
-    assert mixture.log_density(drawn).exp().numpy() == pytest.approx(density, rel=1e-4)
+    assert mixture.folded_log_density(drawn).exp().numpy() == pytest.approx(density, rel=1e-4)
 
 
 def test_no_shower_holds_more_than_training_showed(grid):

@@ -1,13 +1,13 @@
 """Our image model for dense showers, `voxels`: a wavefront that moves through the voxels.
 
-A blurred profile in depth is drawn first. Then each step draws many voxels at once, each given the
+A blurred plan of the shower is drawn first. Then each step draws many voxels at once, each given the
 energy that earlier steps have left around it: whether it is lit and, if so, its energy. Training
 sees all the steps of a known shower in one pass. Energies are in units of the threshold.
 
 | Module | Job |
 |---|---|
 | `design` | the losses, and the drawing of showers; start here |
-| `plan` | the profile in depth |
+| `plan` | the profile in depth, and the way that the core leans |
 | `drawing` | the loop over the steps |
 | `compiled` | hands that loop to its kernel, on a CPU |
 | `likelihood` | the same distributions, for all the voxels of known showers at once |

@@ -63,7 +63,7 @@ class Voxels(ShowerDesign):
         rings = Rings(calorimeter)
         self.frame = new_frame(calorimeter, rings)
         self.front = Wavefront(rings)
-        self.plan = Plan(self.front.band, condition_channels, config.width)
+        self.plan = Plan(rings, self.front.band, condition_channels, config.width)
         self.network = VoxelNetwork(
             rings,
             self.front,
@@ -95,26 +95,25 @@ class Voxels(ShowerDesign):
         showers = len(particles.phi)
         self.mean_hits.fill_(len(cells.energy) / showers)
         momentum = particles.momentum / self.grid.threshold
-        layer_energy = self._layer_energy(cells, showers)
+        layer_energy = cells.sum_by_layer(cells.energy, showers, self.grid).T / self.grid.threshold
         self.max_response.copy_((layer_energy.sum(dim=0) / momentum).max())
         self.plan.fit(layer_energy)
-        planned = self.plan.levels(self.plan.of(layer_energy, momentum), momentum)
 
         stride = max(showers * len(self.front.step) // _VOXELS_FOR_WHITENING, 1)
         kept = cells.shower % stride == 0
         few = Cells(cells.shower[kept] // stride, cells.cell[kept], cells.energy[kept])
         images = self.frame.images(Particles(*(each[::stride] for each in particles)), few)
-        seen, _ = self.front.true_inputs(images, planned[:, ::stride])
+        plan = self.plan.of(images, momentum[::stride])
+        seen, _ = self.front.true_inputs(images, self.plan.levels(plan, momentum[::stride]))
         self.network.fit(seen.flatten(1), (cells.energy / self.grid.threshold).log())
         self.frame.fit(particles, cells)
 
     def losses(self, particles: Particles, condition: Tensor, cells: Cells) -> dict[str, Tensor]:
         """Per lit voxel: that of the `plan`, and those of `voxel_losses`."""
         showers = len(condition)
-        momentum = particles.momentum / self.grid.threshold
-        plan = self.plan.of(self._layer_energy(cells, showers), momentum)
-        given = self._given(particles, condition, plan)
         images = self.frame.images(particles, cells)
+        plan = self.plan.of(images, particles.momentum / self.grid.threshold)
+        given = self._given(particles, condition, plan)
         sums = {"plan": self.plan.loss(plan, condition)}
         sums |= voxel_losses(self.network, self.front, given, images)
         return {name: total / (showers * self.mean_hits) for name, total in sums.items()}
@@ -138,6 +137,3 @@ class Voxels(ShowerDesign):
             planned=self.plan.levels(plan, momentum),
             drift=self.frame.drift(particles),
         )
-
-    def _layer_energy(self, cells: Cells, showers: int) -> Tensor:
-        return cells.sum_by_layer(cells.energy, showers, self.grid).T / self.grid.threshold

@@ -75,7 +75,7 @@ def draw_images(
         chance = lit_logit.sigmoid().minimum(screened.index_select(1, passed))
         # A number under the chance is still uniform up to it, so it can choose the Gaussian too.
         number = numbers.index_select(1, passed) / chance
-        drawn = mixture.draw(number, normal.index_select(1, row))
+        drawn = mixture.draw(number, normal.index_select(1, row)).abs()
         deposit = drawn.minimum(network.max_level).exp() * (number < 1)
 
         # 3. Add them to their pools.

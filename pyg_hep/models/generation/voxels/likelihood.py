@@ -60,7 +60,7 @@ def voxel_losses(
     return {
         "screen": screening / _MISS_WEIGHT,
         "hits": cross_entropy(lit_logit, is_lit, weight, reduction="sum"),
-        "energies": -mixture.log_density(energy[:, lit].log()).sum(),
+        "energies": -mixture.folded_log_density(energy[:, lit].log()).sum(),
     }
 
 

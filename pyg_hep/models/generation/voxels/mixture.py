@@ -1,4 +1,4 @@
-"""A mixture of Gaussians, folded at 0, for a quantity that cannot be negative."""
+"""A mixture of Gaussians."""
 
 import math
 from typing import NamedTuple
@@ -22,9 +22,13 @@ class Mixture(NamedTuple):
     def log_density(self, value: Tensor) -> Tensor:
         """Of each mixture at its value, (N,)."""
         log_width = self.log_width.clamp(*LOG_WIDTHS)
-        pull = (torch.stack([value, -value]) - self.mean) / log_width.exp()
+        pull = (value - self.mean) / log_width.exp()
         gaussian = -0.5 * pull.square() - log_width - 0.5 * math.log(2 * math.pi)
-        return (self.logit.log_softmax(dim=0) + gaussian).logsumexp(dim=(0, 1))
+        return (self.logit.log_softmax(dim=0) + gaussian).logsumexp(dim=-2)
+
+    def folded_log_density(self, value: Tensor) -> Tensor:
+        """That of the absolute value of a draw."""
+        return self.log_density(torch.stack([value, -value])).logsumexp(dim=0)
 
     def draw(self, uniform: Tensor, normal: Tensor) -> Tensor:
         """A value from each mixture. The uniform number chooses its Gaussian."""
@@ -34,4 +38,4 @@ class Mixture(NamedTuple):
         is_passed = (up_to @ self.logit.softmax(dim=0) < uniform).float()
         chosen = (torch.ones(1, components - 1, device=uniform.device) @ is_passed).long()
         width = self.log_width.gather(0, chosen).clamp(*LOG_WIDTHS).exp()
-        return (self.mean.gather(0, chosen) + width * normal).abs()
+        return self.mean.gather(0, chosen) + width * normal

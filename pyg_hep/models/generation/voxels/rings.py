@@ -23,6 +23,8 @@ class Rings:
         sector: Its place in that ring, counted by angle.
         turn: The angle of its centre, as a share of a turn from the negative x axis.
         whole_ring: Its ring, counted through all layers.
+        direction: The unit vector towards it from the middle, or 0 if it fills its ring.
+        spoke: A number that it shares with the voxels of its layer that lie in that direction.
     """
 
     def __init__(self, calorimeter: Calorimeter) -> None:
@@ -49,6 +51,12 @@ class Rings:
         self._sectors = np.bincount(self.whole_ring)
         self._first_voxel = self._sectors.cumsum() - self._sectors
         self.sector = self._by_angle.argsort() - self._first_voxel[self.whole_ring]
+
+        angle = 2 * np.pi * (self.turn - 0.5)
+        has_direction = self._sectors[self.whole_ring, None] > 1
+        self.direction = np.column_stack([np.cos(angle), np.sin(angle)]) * has_direction
+        spokes = np.column_stack([self.layer, self.direction.round(6)])
+        self.spoke = np.unique(spokes, axis=0, return_inverse=True)[1]
 
     def __len__(self) -> int:
         return len(self.cell)

@@ -39,7 +39,8 @@ _SEEN = {
     "wedge": [(-1, 0, 0), (-5, 0, 0), (-1, 0, -4), (-1, 0, 4), (-1, 0, 8), (-1, -1, 0)],
     "ring": [(-3, 0, 0), (-2, 0, 0), (-1, 0, 0), (0, 0, 0), (-1, -1, 0), (0, -1, 0), (-1, 1, 0)],
     "layer": [(-6, 0, 0), (-2, 0, 0), (-1, 0, 0), (0, 0, 0), (2, 0, 0), (6, 0, 0)],
-    "plan": [(-3, 0, 0), (0, 0, 0), (3, 0, 0)],
+    "planned depth": [(-3, 0, 0), (0, 0, 0), (3, 0, 0)],
+    "planned lean": [(-3, 0, 0), (0, 0, 0), (3, 0, 0)],
 }
 
 
@@ -47,7 +48,7 @@ class Wavefront(nn.Module):
     """The tables for one calorimeter. They follow from its geometry, so they are not saved.
 
     The first pools are the voxels themselves. The last one stays empty, and stands in for a
-    neighbour that does not exist. After it, `seen` counts on through the layers of the plan.
+    neighbour that does not exist. After it, `seen` counts on through the rows of `Plan.levels`.
     """
 
     step: Tensor
@@ -81,7 +82,9 @@ class Wavefront(nn.Module):
         self.band = _numbered(pool_of["depth"][np.unique(rings.layer, return_index=True)[1]])
         empty_pool = filled.max() + 1
         self.pool_count = int(empty_pool) + 1
-        pool_of["plan"] = self.pool_count + rings.layer
+        pool_of["planned depth"] = self.pool_count + rings.layer
+        pool_of["planned lean"] = self.pool_count + len(self.band) + rings.spoke
+        rows = pool_of["planned lean"].max() + 1
         neighbors = {way: rings.neighbor(*way) for way in set().union(*_SEEN.values())}
         seen = np.stack(
             [
@@ -96,7 +99,7 @@ class Wavefront(nn.Module):
         keys = (filled * steps + step).ravel()
         by_key = keys.argsort(kind="stable")
         keys = keys[by_key]
-        pool_start = np.searchsorted(keys, np.arange(self.pool_count + len(self.band)) * steps)
+        pool_start = np.searchsorted(keys, np.arange(rows) * steps)
 
         def entries_before(pool: NDArray, step: NDArray) -> NDArray:
             return np.searchsorted(keys, pool * steps + step) - pool_start[pool]
