@@ -7,10 +7,12 @@ from torch.testing import assert_close
 import pyg_hep
 from pyg_hep import ops
 from pyg_hep.models import GeneratorConfig
+from pyg_hep.models.generation.voxels import Voxels, design
 from pyg_hep.models.generation.voxels.mixture import Mixture
 from pyg_hep.models.generation.voxels.network import VoxelNetwork
 from pyg_hep.models.generation.voxels.plan import Plan
 from pyg_hep.models.generation.voxels.rings import NO_VOXEL, Rings
+from pyg_hep.models.generation.voxels.total import Total, scaled_to
 from pyg_hep.models.generation.voxels.wavefront import Wavefront
 from pyg_hep.train import RunConfig
 from pyg_hep.train.generation import new_generator
@@ -69,8 +71,9 @@ def test_a_voxel_sees_the_sums_of_earlier_steps_alone(grid):
 def test_training_sees_the_distributions_that_sampling_drew_from(grid, monkeypatch):
     model, predict, draw_plan = small_voxels(grid), VoxelNetwork.predict, Plan.draw
     model.design.network.screen_output.bias.data += 100  # so that both see every voxel
-    model.design.max_response.fill_(1e9)
-    plans, outputs = [], []
+    monkeypatch.setattr(design, "scaled_to", lambda _, images: images)
+    monkeypatch.setattr(Total, "draw", lambda *_: torch.tensor([300.0]))
+    plans, outputs, with_total = [], [], Voxels._with_total
     monkeypatch.setattr(Plan, "draw", lambda *given: plans.append(draw_plan(*given)) or plans[0])
     monkeypatch.setattr(Plan, "of", lambda *_: plans[0].clone())
     monkeypatch.setattr(
@@ -79,6 +82,9 @@ def test_training_sees_the_distributions_that_sampling_drew_from(grid, monkeypat
     with ops.plain_torch():
         shower = model.generate(5, seed=1)
     assert len(shower["cell"].x) > 10
+    monkeypatch.setattr(
+        Voxels, "_with_total", lambda own, _, *rest: with_total(own, torch.tensor([300.0]), *rest)
+    )
     model(shower)
     *drawn, trained = (torch.cat([lit, *mixture]) for lit, mixture in outputs)
     assert_close(trained[:, model.design.front.order], torch.cat(drawn, 1), atol=1e-4, rtol=1e-4)
@@ -155,12 +161,21 @@ def test_the_mixture_is_scipy_s_folded_normals():
 def test_no_shower_holds_more_than_training_showed(grid):
     model = small_voxels(grid)
     model.design.network.output.bias.data += 50  # every voxel that passes gets the most
+    model.design.total.output.bias.data[3:6] += 50  # and the total would be far too high
     showers = model.generate([1.2] * 20, seed=0)
     particles, (shower, _, energy) = random_showers(grid, 200)
     most = (np.bincount(shower, energy) / particles["momentum"]).max()
     drawn = np.bincount(showers["cell"].batch, showers["cell"].x[:, 0]) / 1.2
     assert 0.5 * most < drawn.max() <= most
-    assert showers["cell"].x.max() <= 1.3 * 10 * THRESHOLD
+
+
+def test_scaling_gives_the_total_and_keeps_the_same_voxels_lit():
+    images = (1 + 9 * torch.rand(200, 30)) * (torch.rand(200, 30) < 0.3)
+    images[:, 0] = 0
+    energy = images.sum(dim=0) * torch.linspace(0.5, 1.5, 30)
+    scaled = scaled_to(energy, images)
+    assert_close(scaled.sum(dim=0), energy)
+    assert torch.equal(scaled >= 1, images > 0)
 
 
 def test_it_learns_a_track_that_lies_in_any_sector(tmp_path):
@@ -202,7 +217,7 @@ def test_a_resumed_run_is_the_unbroken_one_and_its_model_generates(grid, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("design", "lit_share", "advised"),
+    ("section", "lit_share", "advised"),
     [
         (SMALL, 0.3, None),
         (SMALL, 0.003, "train showers"),
@@ -210,10 +225,10 @@ def test_a_resumed_run_is_the_unbroken_one_and_its_model_generates(grid, tmp_pat
         (GENERATORS["showers"], 0.003, None),
     ],
 )
-def test_train_names_the_design_that_suits_the_file(design, lit_share, advised, tmp_path, caplog):
+def test_train_names_the_design_that_suits_the_file(section, lit_share, advised, tmp_path, caplog):
     grid = CALORIMETERS["boxes"]
     showers = shower_file(tmp_path / "a.h5", grid, *random_showers(grid, 200, lit_share))
-    new_generator(GeneratorConfig(**design), showers, seed=0)
+    new_generator(GeneratorConfig(**section), showers, seed=0)
     assert [advised in message for message in caplog.messages] == [True] * bool(advised)
 
 

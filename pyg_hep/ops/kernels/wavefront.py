@@ -54,7 +54,7 @@ class Front(NamedTuple):
 class Showers(NamedTuple):
     """Each has a row for each shower. The random numbers are in the order of the steps."""
 
-    momentum: NDArray
+    total: NDArray
     contexts: NDArray
     planned: NDArray
     drift: NDArray
@@ -122,7 +122,7 @@ def _context(
     shares = _tile(len(front.overview))
     for band, pool in enumerate(front.overview):
         for lane in range(lanes):
-            shares[band, lane] = energy[pool, lane] / showers.momentum[first + lane]
+            shares[band, lane] = energy[pool, lane] / showers.total[first + lane]
     summary = _through(network.overview, shares)
     for lane in range(lanes):
         for channel in range(len(summary)):

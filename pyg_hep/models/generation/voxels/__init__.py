@@ -1,12 +1,14 @@
 """Our image model for dense showers, `voxels`: a wavefront that moves through the voxels.
 
-A blurred plan of the shower is drawn first. Then each step draws many voxels at once, each given the
-energy that earlier steps have left around it: whether it is lit and, if so, its energy. Training
-sees all the steps of a known shower in one pass. Energies are in units of the threshold.
+The shower's total energy and a blurred plan of it are drawn first. Then each step draws many voxels
+at once, each given the energy that earlier steps have left around it: whether it is lit and, if so,
+its energy. Training sees all the steps of a known shower in one pass. Energies are in units of the
+threshold.
 
 | Module | Job |
 |---|---|
 | `design` | the losses, and the drawing of showers; start here |
+| `total` | the total energy |
 | `plan` | the profile in depth, and the way that the core leans |
 | `drawing` | the loop over the steps |
 | `compiled` | hands that loop to its kernel, on a CPU |

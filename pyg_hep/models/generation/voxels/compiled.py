@@ -19,7 +19,7 @@ def draw_images_in_kernel(
     """Takes and gives the same as `drawing.draw_images`."""
     drift = torch.empty(0, 0, 0) if given.drift is None else network.drift(given.drift)
     showers = kernels.Showers(
-        momentum=as_array(given.momentum),
+        total=as_array(given.total),
         contexts=as_array(given.contexts.transpose(0, 1)),
         planned=as_array(given.planned.T),
         drift=as_array(drift.transpose(0, 1)),

@@ -17,6 +17,7 @@ from pyg_hep.models.generation.voxels.likelihood import voxel_losses
 from pyg_hep.models.generation.voxels.network import VoxelNetwork
 from pyg_hep.models.generation.voxels.plan import Plan
 from pyg_hep.models.generation.voxels.rings import Rings
+from pyg_hep.models.generation.voxels.total import Total, scaled_to
 from pyg_hep.models.generation.voxels.wavefront import Wavefront
 from pyg_hep.ops.backend import use_eager_kernel
 from pyg_hep.ops.kernels.tiles import TILE_ROWS
@@ -53,8 +54,6 @@ class Voxels(ShowerDesign):
     gives_distinct_cells = True
 
     mean_hits: Tensor
-    max_response: Tensor
-    """A shower's response is its energy over its particle's momentum."""
 
     def __init__(
         self, config: VoxelsConfig, calorimeter: Calorimeter, condition_channels: int
@@ -63,17 +62,13 @@ class Voxels(ShowerDesign):
         rings = Rings(calorimeter)
         self.frame = new_frame(calorimeter, rings)
         self.front = Wavefront(rings)
-        self.plan = Plan(rings, self.front.band, condition_channels, config.width)
+        self.total = Total(condition_channels, config.width)
+        with_total = condition_channels + 1
+        self.plan = Plan(rings, self.front.band, with_total, config.width)
         self.network = VoxelNetwork(
-            rings,
-            self.front,
-            condition_channels,
-            config.width,
-            config.screen_width,
-            config.components,
+            rings, self.front, with_total, config.width, config.screen_width, config.components
         )
-        for name in "mean_hits", "max_response":
-            self.register_buffer(name, torch.ones(()))
+        self.register_buffer("mean_hits", torch.ones(()))
 
     @property
     def showers_per_draw(self) -> int:
@@ -82,8 +77,8 @@ class Voxels(ShowerDesign):
         return TILE_ROWS * max(showers // TILE_ROWS, 1)
 
     def condition_readers(self) -> list[tuple[nn.Module, int]]:
-        """It leads the inputs of both."""
-        return [(self.plan.particle, 0), (self.network.particle[0], 0)]
+        """It leads the inputs of each."""
+        return [(self.total.particle, 0), (self.plan.particle, 0), (self.network.particle[0], 0)]
 
     def advice(self, lit_share: float) -> str | None:
         """Each voxel takes time, even if it is dark."""
@@ -94,46 +89,60 @@ class Voxels(ShowerDesign):
         """Measure the greatest energies, the symmetry, and the scales of the network's inputs."""
         showers = len(particles.phi)
         self.mean_hits.fill_(len(cells.energy) / showers)
-        momentum = particles.momentum / self.grid.threshold
         layer_energy = cells.sum_by_layer(cells.energy, showers, self.grid).T / self.grid.threshold
-        self.max_response.copy_((layer_energy.sum(dim=0) / momentum).max())
+        self.total.fit(layer_energy.sum(dim=0), particles.momentum / self.grid.threshold)
         self.plan.fit(layer_energy)
 
         stride = max(showers * len(self.front.step) // _VOXELS_FOR_WHITENING, 1)
         kept = cells.shower % stride == 0
         few = Cells(cells.shower[kept] // stride, cells.cell[kept], cells.energy[kept])
         images = self.frame.images(Particles(*(each[::stride] for each in particles)), few)
-        plan = self.plan.of(images, momentum[::stride])
-        seen, _ = self.front.true_inputs(images, self.plan.levels(plan, momentum[::stride]))
+        energy = images.sum(dim=0).clamp(min=1)
+        planned = self.plan.levels(self.plan.of(images, energy), energy)
+        seen, _ = self.front.true_inputs(images, planned)
         self.network.fit(seen.flatten(1), (cells.energy / self.grid.threshold).log())
         self.frame.fit(particles, cells)
 
     def losses(self, particles: Particles, condition: Tensor, cells: Cells) -> dict[str, Tensor]:
-        """Per lit voxel: that of the `plan`, and those of `voxel_losses`."""
-        showers = len(condition)
+        """Per lit voxel: that of the `plan` with its total, and those of `voxel_losses`."""
         images = self.frame.images(particles, cells)
-        plan = self.plan.of(images, particles.momentum / self.grid.threshold)
-        given = self._given(particles, condition, plan)
-        sums = {"plan": self.plan.loss(plan, condition)}
+        momentum = particles.momentum / self.grid.threshold
+        energy = images.sum(dim=0)
+        of_total = self.total.loss(energy, momentum, condition)
+
+        energy, condition = self._with_total(energy, momentum, condition)
+        plan = self.plan.of(images, energy)
+        given = self._given(particles, energy, condition, plan)
+        sums = {"plan": of_total + self.plan.loss(plan, condition)}
         sums |= voxel_losses(self.network, self.front, given, images)
-        return {name: total / (showers * self.mean_hits) for name, total in sums.items()}
+        return {name: own / (len(condition) * self.mean_hits) for name, own in sums.items()}
 
     def sample(self, particles: Particles, condition: Tensor, sampling: Sampling) -> Cells:
-        """Draw showers. One whose response is higher than any in training is scaled down."""
-        given = self._given(particles, condition, self.plan.draw(condition, sampling))
+        """Draw each shower's total energy, then its plan, and then its voxels."""
+        momentum = particles.momentum / self.grid.threshold
+        drawn_energy = self.total.draw(momentum, condition, sampling)
+        energy, condition = self._with_total(drawn_energy, momentum, condition)
+        given = self._given(particles, energy, condition, self.plan.draw(condition, sampling))
+
         voxels = len(self.front.step)
         numbers = sampling.uniform(voxels), sampling.normal(voxels)
         draw = draw_images_in_kernel if use_eager_kernel(given.contexts) else draw_images
         images = draw(self.network, self.front, given, *numbers)
-        allowed_energy = 0.9999 * self.max_response * given.momentum  # clear of rounding
-        scale = (allowed_energy / images.sum(dim=0)).clamp(max=1)
-        return self.frame.cells(particles, images * scale)
+        return self.frame.cells(particles, scaled_to(drawn_energy, images))
 
-    def _given(self, particles: Particles, condition: Tensor, plan: Tensor) -> Given:
-        momentum = particles.momentum / self.grid.threshold
+    def _with_total(
+        self, energy: Tensor, momentum: Tensor, condition: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The energy as a divisor, even for an empty shower, and a condition that tells of it."""
+        deviation = self.total.deviation(energy, momentum).unsqueeze(1)
+        return energy.clamp(min=1), torch.cat([condition, deviation], dim=1)
+
+    def _given(
+        self, particles: Particles, energy: Tensor, condition: Tensor, plan: Tensor
+    ) -> Given:
         return Given(
-            momentum=momentum,
+            total=energy,
             contexts=self.network.steps_and_particles(condition, self.plan.shares(plan)),
-            planned=self.plan.levels(plan, momentum),
+            planned=self.plan.levels(plan, energy),
             drift=self.frame.drift(particles),
         )

@@ -16,8 +16,8 @@ __all__ = ["Given", "add_at", "as_size", "draw_images", "set_at"]
 class Given(NamedTuple):
     """What is known of each shower before any voxel. Energies are in units of the threshold."""
 
-    momentum: Tensor
-    """(showers,)."""
+    total: Tensor
+    """Its whole energy, (showers,)."""
     contexts: Tensor
     """From `VoxelNetwork.steps_and_particles`."""
     planned: Tensor
@@ -30,8 +30,8 @@ def draw_images(
     network: VoxelNetwork, front: Wavefront, given: Given, uniform: Tensor, normal: Tensor
 ) -> Tensor:
     """The energy of each voxel (voxels, showers), from two numbers for each (showers, voxels)."""
-    showers = given.momentum.size(0)
-    momentum = given.momentum.unsqueeze(1)
+    showers = given.total.size(0)
+    total = given.total.unsqueeze(1)
     # Here voxels are in the order of their steps, so that those of a step are a slice. Flat tables
     # have a row for each voxel or pool and each shower, with the showers side by side.
     place, weights = network.first_layer()
@@ -52,7 +52,7 @@ def draw_images(
     ) -> tuple[Tensor, Tensor]:
         first = as_size(first)
         count = as_size(count)
-        shares = energy.view(-1, showers).index_select(0, front.overview).T / momentum
+        shares = energy.view(-1, showers).index_select(0, front.overview).T / total
         screen_context, wide_context = network.contexts(known, shares).split(network.widths, dim=1)
         pools_seen = seen.narrow(1, first, count).flatten()
         levels = level.view(-1, showers).index_select(0, pools_seen).view(slots, count * showers)
@@ -83,7 +83,7 @@ def draw_images(
         energy = add_at(energy, pools, deposit.T.expand(-1, filled_rows.size(1)).flatten())
         return energy, set_at(level, pools, (1 + energy.index_select(0, pools)).log())
 
-    energy = momentum.new_zeros(front.pool_count * showers)
+    energy = total.new_zeros(front.pool_count * showers)
     level = torch.cat([energy, given.planned.flatten()])
     steps = [front.step_starts, front.step_sizes, given.contexts]
     energy, _ = loops.for_each(steps, step, energy, level)

@@ -31,7 +31,7 @@ def voxel_losses(
     showers = images.size(1)
     seen, overview = front.true_inputs(images, given.planned)
     seen = seen.flatten(1)
-    contexts = network.contexts(given.contexts, (overview / given.momentum).permute(1, 2, 0))
+    contexts = network.contexts(given.contexts, (overview / given.total).permute(1, 2, 0))
     first_layer = network.first_layer()
 
     energy = images.view(1, -1)

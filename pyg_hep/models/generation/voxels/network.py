@@ -118,7 +118,7 @@ class VoxelNetwork(nn.Module):
     def contexts(self, steps_and_particles: Tensor, shares: Tensor) -> Tensor:
         """What the voxels of a step have in common, for the screen and for the wide network.
 
-        `shares` is the part of the particle's energy that each band of the overview holds so far.
+        `shares` is the part of the shower's energy that each band of the overview holds so far.
         """
         summary = steps_and_particles + shares @ self.overview_weights()
         return self.context(summary.relu())

@@ -25,7 +25,7 @@ __all__ = ["Plan"]
 _COMPONENTS = 4
 # The root, and the lean along x and y.
 _CHANNELS = 3
-# The network works on roots of shares of the particle's energy, times this.
+# The network works on roots of shares of the shower's energy, times this.
 _ROOT_SCALE = 10.0
 # It brings a lean over a root to about 1.
 _LEAN_SCALE = 8.0
@@ -34,7 +34,7 @@ _LEAN_SCALE = 8.0
 class Plan(nn.Module):
     """Draws one band after another. Plans have the shape (showers, bands, 3).
 
-    Energies, and `momentum`, are in units of the threshold.
+    Energies are in units of the threshold, and `total` is that of each whole shower.
 
     Args:
         rings: The voxels.
@@ -86,13 +86,13 @@ class Plan(nn.Module):
         if (bends := bends[bends != 0].abs()).numel():
             self.blur.copy_(bends.median() / (0.6745 * 6**0.5))
 
-    def of(self, images: Tensor, momentum: Tensor) -> Tensor:
+    def of(self, images: Tensor, total: Tensor) -> Tensor:
         """The plans of known showers (voxels, showers), with fresh noise."""
         terms = (images.unsqueeze(2) * self.moments.unsqueeze(1)).flatten(1)
         sums = ops.segment_sum(terms, self.band_of_voxel, self.bands)
         energy, dipole = sums.view(self.bands, -1, _CHANNELS).transpose(0, 1).split([1, 2], dim=2)
         exact = torch.cat([energy.sqrt(), dipole / (2 * energy.sqrt().clamp(min=1))], dim=2)
-        return (exact + self.blur * torch.randn_like(exact)) / _unit(momentum)
+        return (exact + self.blur * torch.randn_like(exact)) / _unit(total)
 
     def loss(self, plan: Tensor, condition: Tensor) -> Tensor:
         """The negative log likelihood of the plans, summed."""
@@ -117,13 +117,13 @@ class Plan(nn.Module):
         (latest_first,) = loops.for_each([self._known(condition), uniform, normal], step, empty)
         return latest_first.flip(1)
 
-    def levels(self, plan: Tensor, momentum: Tensor) -> Tensor:
+    def levels(self, plan: Tensor, total: Tensor) -> Tensor:
         """What voxels see of the plans, with a column for each shower.
 
         The first rows are about the log of each layer's energy, and the others say how far the
         shower leans towards each spoke.
         """
-        root, lean = (plan * _unit(momentum) / self.blur).split([1, 2], dim=2)
+        root, lean = (plan * _unit(total) / self.blur).split([1, 2], dim=2)
         depth = (1 + root.squeeze(2).square() / self.layers_in_band).log()
         lean = _LEAN_SCALE * lean / (root.abs() + _LEAN_SCALE)
         by_spoke = (self.interpolation @ lean).index_select(1, self.spoke_layer)
@@ -131,7 +131,7 @@ class Plan(nn.Module):
         return torch.cat([self.interpolation @ depth.T, towards.T])
 
     def shares(self, plan: Tensor) -> Tensor:
-        """About the share of the particle's energy in each band."""
+        """About the share of the shower's energy in each band."""
         return (plan[:, :, 0] / _ROOT_SCALE).square()
 
     def _known(self, condition: Tensor) -> Tensor:
@@ -146,5 +146,5 @@ class Plan(nn.Module):
         return Mixture(logit, earlier[:, 0].T.reshape(1, -1) + change, log_width)
 
 
-def _unit(momentum: Tensor) -> Tensor:
-    return momentum.sqrt().view(-1, 1, 1) / _ROOT_SCALE
+def _unit(total: Tensor) -> Tensor:
+    return total.sqrt().view(-1, 1, 1) / _ROOT_SCALE
