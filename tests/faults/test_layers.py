@@ -154,7 +154,7 @@ class BeforeLoop(Model):
 assert not {"pyg_hep.export", "pydantic", "h5py", "lightning"} & set(sys.modules)
 x = torch.tensor([1.0, 2.0])
 program = torch.export.export(globals()[sys.argv[1]](), (x,), strict=False)
-print(program.module()(x).tolist(), "embedding" in str(program))
+print(program.module()(x).tolist(), "aten.take" in str(program))
 for name, module in list(sys.modules.items()):
     for value in vars(module).values() if name.startswith("pyg_hep") else ():
         assert not isinstance(value, torch._subclasses.FakeTensor), name

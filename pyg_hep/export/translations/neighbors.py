@@ -24,7 +24,8 @@ _OVERFLOWS = 2.0**64
 def _nearest_pairs(
     x: Tensor, y: Tensor, batch_x: Tensor, batch_y: Tensor, k: int, dims: int, loop: bool | None
 ) -> Tensor:
-    scan = partial(_scan_strips, x.size(0), y[:, 0], batch_y, loop is not None)
+    query_axis = y[:, 0].clone()  # a loop may not see two tensors that share memory
+    scan = partial(_scan_strips, x.size(0), query_axis, batch_y, loop is not None)
     return neighbors._definition(x, y, batch_x, batch_y, k, dims, loop, scan)
 
 
