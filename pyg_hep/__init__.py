@@ -4,6 +4,7 @@ Names here are imported on first use, so `import pyg_hep.nn` loads no Lightning,
 matplotlib, and `pyg-hep --help` loads no torch.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from pyg_hep.workflows.simulation import simulate
 
 __version__ = "0.4.0"
+
+# Torch warns of this when PyG is imported, and a user cannot act on it.
+warnings.filterwarnings("ignore", r"`torch\.jit\.script` is (deprecated|not supported)")
 
 __all__ = [
     "InputError",

@@ -4,7 +4,6 @@ import gc
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
@@ -62,8 +61,6 @@ def _limit_threads(threads: int) -> None:
 
 def run_reporting_errors(job: Callable[[], object]) -> int:
     """Run `job`. Bad input becomes one line on standard error and a non-zero status."""
-    # Torch warns of this when PyG is imported, and a user cannot act on it.
-    warnings.filterwarnings("ignore", r"`torch\.jit\.script` is (deprecated|not supported)")
     try:
         job()
     except (InputError, OSError) as error:
