@@ -8,6 +8,8 @@ from pyg_hep import InputError, ops
 from pyg_hep.geometry import EPIC, Grid
 from pyg_hep.models.generation.cell_by_cell import design
 from pyg_hep.models.generation.cell_by_cell.folding import Fold
+from pyg_hep.models.generation.cell_by_cell.network import measurements
+from pyg_hep.models.generation.cell_by_cell.recent_cells import RecentCells
 from tests.helpers import small_generator
 
 
@@ -75,3 +77,27 @@ def test_a_mirrored_particle_gives_the_mirrored_shower():
 def test_steps_are_refused():
     with pytest.raises(InputError, match="epic-fpcd"):
         small_generator("showers").generate(10, steps=4)
+
+
+def test_the_kernels_draw_the_showers_of_the_definition():
+    model, momentum = pyg_hep.load_model("epic-showers"), np.geomspace(2, 100, 60)
+    found = model.generate(momentum, seed=0).to_data_list()
+    with ops.plain_torch():
+        expected = model.generate(momentum, seed=0).to_data_list()
+    pairs = zip(found, expected, strict=True)
+    same = sum(torch.equal(a["cell"].pos, b["cell"].pos) for a, b in pairs)
+    assert same >= 57  # rounding may tip a draw
+
+
+def test_a_track_s_last_cell_holds_the_fading_averages_of_its_steps():
+    """It steps along x in every other layer, and a second track lies far from it."""
+    layer = torch.arange(1, 12).repeat_interleave(2)
+    x = torch.where(torch.arange(22) % 2 == 0, 30, 10 + layer // 2)
+    cell = torch.stack([x, torch.full_like(x, 20), layer], dim=1)
+    axis = torch.tensor([10.0, 5.0]).expand(22, 2)
+    measured = measurements(torch.ones(22, 1), cell[:, :2] - axis)
+    rows = RecentCells(4, 20).after_each_cell(torch.zeros_like(x), cell, measured, axis)
+    steps = np.diff(x[1::2].numpy())[::-1]
+    expected = [1.5 * (1 - decay) * steps @ decay ** np.arange(10) for decay in (0, 0.6, 0.9)]
+    assert rows[-1, 0, 3:21:7].tolist() == pytest.approx(expected, abs=1e-6)
+    assert rows[-1, :, -2].tolist() == [15, 30, 15, 30]

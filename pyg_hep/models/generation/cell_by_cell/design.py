@@ -38,7 +38,7 @@ class CellByCellConfig(Settings):
     width: PositiveInt = 128
     summed_channels: PositiveInt = 24
     energy_bins: PositiveInt = 64
-    recent_cells: NonNegativeInt = 12
+    recent_cells: NonNegativeInt = 8
     """How many of the latest cells outside the core are remembered for their tracks."""
     fold: bool = True
     """Take the grid's mirror symmetries to hold for showers too. A magnetic field breaks them."""

@@ -164,10 +164,7 @@ def _draw_next_cell(
     y_column = y.unsqueeze(1)
     chosen = network.chosen_cell(x_term, cells, y_column)
     across = torch.cat([x_column, y_column], dim=1).to(logits.dtype)
-    parent = None
-    if memory is not None:
-        is_parent = memory.parent_among(recent, layers_moved, across)
-        parent = memory.parent_row(recent, layers_moved, is_parent)
+    parent = None if memory is None else memory.parent(recent, layers_moved, across)
 
     # 4. Choose its energy.
     logits = network.energy_logits(hidden, chosen, advance, state.energy_bin, parent)
@@ -188,8 +185,8 @@ def _draw_next_cell(
     )
     totals = network.running_totals.after_next_cell(totals, added, layers_moved)
     if memory is not None and parent is not None:
-        own_row = memory.new_row(measured, across, axis.nearest, parent)
-        recent = memory.after_next_cell(recent, layers_moved, is_parent, own_row, measured)
+        own_row = memory.new_row(measured, across, axis.nearest, parent.row)
+        recent = memory.after_next_cell(recent, parent, own_row, measured)
 
     new = _NewCells(
         has_cell=has_cell,
@@ -222,6 +219,15 @@ def restored_state(carried: tuple[Tensor, ...]) -> ShowerState:
 
 @translatable
 def without_ended(state: ShowerState, has_cell: Tensor) -> tuple[ShowerState, Tensor]:
-    """The state of the showers that go on, and whether there are any."""
+    """The state of the showers that go on, and whether there are any. `state` is used up.
+
+    Few end at each step, so the last rows move into their places, and the others stay.
+    """
     kept = has_cell.nonzero().squeeze(1)
-    return ShowerState(*(rows.index_select(0, kept) for rows in state)), has_cell.any()
+    count = len(kept)
+    if count == len(has_cell):
+        return state, has_cell.any()
+    gaps = has_cell[:count].logical_not().nonzero().squeeze(1)
+    moved = kept[count - len(gaps) :]
+    filled = (rows.index_copy_(0, gaps, rows.index_select(0, moved)) for rows in state)
+    return ShowerState(*(rows[:count] for rows in filled)), has_cell.any()

@@ -14,7 +14,6 @@ from pyg_hep import ops
 from pyg_hep.models.generation.cell_by_cell.advances import END, SAME_LAYER
 from pyg_hep.models.generation.cell_by_cell.hit_map import CELL_ENTRIES
 from pyg_hep.models.generation.cell_by_cell.network import Candidates, CellNetwork, measurements
-from pyg_hep.models.generation.cell_by_cell.recent_cells import RecentCells
 from pyg_hep.models.generation.cell_by_cell.running_totals import Totals, added_counts
 from pyg_hep.models.generation.cell_by_cell.shower_axis import ShowerAxis
 from pyg_hep.models.generation.cell_by_cell.track_attention import Keys
@@ -68,7 +67,8 @@ def predict_true_cells(
     if (memory := network.recent_cells) and network.attention:
         recent = memory.after_each_cell(cells.shower, cells.cell, measured, axis.nearest)
         recent = pad(recent, (0, 0, 0, 0, 0, showers))
-        parent = _parents(memory, recent.index_select(0, previous), advance - SAME_LAYER, across)
+        before = recent.index_select(0, previous)
+        parent = memory.parent(before, advance - SAME_LAYER, across.to(before.dtype))
         state_keys = network.attention.keys(recent)
         keys = Keys(*(table.index_select(0, previous) for table in state_keys))
 
@@ -125,12 +125,6 @@ def _previous_states(shower: Tensor) -> Tensor:
     number = torch.arange(len(shower), device=shower.device)
     is_first = (shower != shower.roll(1)) | (number == 0)
     return torch.where(is_first, len(shower) + shower, number - 1)
-
-
-def _parents(memory: RecentCells, rows: Tensor, layers_moved: Tensor, across: Tensor) -> Tensor:
-    """The row of each cell's parent, among the rows that were recent before it."""
-    is_parent = memory.parent_among(rows, layers_moved, across.to(rows.dtype))
-    return memory.parent_row(rows, layers_moved, is_parent)
 
 
 def _replay_hit_maps(

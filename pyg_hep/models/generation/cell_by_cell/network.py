@@ -19,7 +19,7 @@ from pyg_hep.geometry import Grid
 from pyg_hep.models.generation.cell_by_cell.advances import IMPOSSIBLE, SAME_LAYER, advance_prior
 from pyg_hep.models.generation.cell_by_cell.hit_codes import CLASSES, CODES, TAKEN_CLASSES
 from pyg_hep.models.generation.cell_by_cell.hit_map import MARGIN, PATCH_CHANNELS, HitMap
-from pyg_hep.models.generation.cell_by_cell.recent_cells import RecentCells
+from pyg_hep.models.generation.cell_by_cell.recent_cells import Parent, RecentCells
 from pyg_hep.models.generation.cell_by_cell.running_totals import (
     COUNT_CHANNELS,
     DECAYS,
@@ -279,13 +279,13 @@ class CellNetwork(nn.Module):
         chosen: ChosenCell,
         advance: Tensor,
         previous_bin: Tensor,
-        parent: Tensor | None,
+        parent: Parent | None,
     ) -> Tensor:
         """The logits of the energy bin. Within a layer, it cannot exceed the previous cell's."""
         ceiling = previous_bin.where(advance == SAME_LAYER, self.energy_bins)
         known = chosen.hidden + self.of_ceiling(ceiling)
         if self.attention and parent is not None:
-            known = known + self.attention.of_parent(parent)
+            known = known + self.attention.of_parent(parent.row)
         _, logits = self.energy_stage(hidden, hidden, known, self.energy_bias(ceiling))
         return logits
 

@@ -17,14 +17,20 @@ Each recent cell is one row, and the latest comes first. Unused rows are zeros.
 | 1 | 1 if the cell lies in the present layer |
 | 1 | its *freshness*, which halves with each layer |
 | 1 | 1 until it becomes a parent |
+| 1 | 1 if it is its parent's first child; where a track crosses a boundary, there are two |
 | 2 | its x and y, which the network does not see |
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
-__all__ = ["FEATURES", "ROW", "RecentCells"]
+from pyg_hep.ops.backend import as_array, use_eager_kernel
+from pyg_hep.ops.kernels import recent_cells as kernels
+
+__all__ = ["FEATURES", "ROW", "Parent", "RecentCells"]
 
 _DECAYS = (0.0, 0.6, 0.9)
 # What brings the parts of u to about 1: the log energy, the offset, the step, whether the parent
@@ -33,12 +39,24 @@ _SCALES = (0.5, 0.5, 0.5, 1.5, 1.5, 1.0, 1.0)
 _IN_PRESENT_LAYER = len(_DECAYS) * len(_SCALES)
 _FRESHNESS = _IN_PRESENT_LAYER + 1
 _CHILDLESS = _FRESHNESS + 1
-FEATURES = _CHILDLESS + 1
+_FIRST_CHILD = _CHILDLESS + 1
+FEATURES = _FIRST_CHILD + 1
 ROW = FEATURES + 2
 
 _CORE_RADIUS = 1.0  # in cells
 _LEAST_FRESHNESS = 0.1  # of a parent, which is then at most three layers back
 _TOUCHING = 2.5  # above the squared distance of cells that share a corner
+
+
+class Parent(NamedTuple):
+    """What each shower's next cell has found among its recent cells."""
+
+    is_parent: Tensor
+    """(N, length), with at most one 1 in a row."""
+    row: Tensor
+    """The parent's, as seen from the next cell's layer, or zeros."""
+    fading: Tensor
+    """The factor on each column, on the way to that layer."""
 
 
 class RecentCells(nn.Module):
@@ -65,10 +83,11 @@ class RecentCells(nn.Module):
         averaged = torch.kron((1 - decays).unsqueeze(0), torch.tensor(_SCALES).diag())
         averaged = pad(averaged, (0, ROW - _IN_PRESENT_LAYER))
         constants = averaged[-1].clone()
-        constants[_IN_PRESENT_LAYER:FEATURES] = 1
+        constants[_IN_PRESENT_LAYER:_FIRST_CHILD] = 1
         inherited = pad(decays.repeat_interleave(len(_SCALES)), (0, ROW - _IN_PRESENT_LAYER))
         from_parent = inherited.diag()
         from_parent[_IN_PRESENT_LAYER] = averaged[-2]
+        from_parent[_CHILDLESS, _FIRST_CHILD] = 1
         tables = {
             "fading": fading,
             "tie_breaks": torch.arange(length) / (4 * length),
@@ -81,24 +100,31 @@ class RecentCells(nn.Module):
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
-    def parent_among(self, rows: Tensor, layers_moved: Tensor, across: Tensor) -> Tensor:
-        """For each of `rows` (N, length, ROW), 1 if it is the next cell's parent, and else 0."""
-        freshness = rows[:, :, _FRESHNESS] * self.fading[:, _FRESHNESS, None][layers_moved]
-        return self._nearest(rows[:, :, FEATURES:] - across.unsqueeze(1), freshness)
-
-    def parent_row(self, rows: Tensor, layers_moved: Tensor, is_parent: Tensor) -> Tensor:
-        """The parent as seen from the next cell's layer (N, ROW), or zeros."""
-        parent = torch.bmm(is_parent.unsqueeze(1), rows).squeeze(1)
-        return parent * self.fading.index_select(0, layers_moved)
+    def parent(self, rows: Tensor, layers_moved: Tensor, across: Tensor) -> Parent:
+        """Of the next cell, among `rows` (N, length, ROW)."""
+        fading = self.fading.index_select(0, layers_moved)
+        if use_eager_kernel(rows):
+            arrays = map(as_array, (rows, fading, across))
+            found = kernels.find_parents(*arrays, _FRESHNESS, _LEAST_FRESHNESS, _TOUCHING)
+            return Parent(*map(torch.from_numpy, found), fading)
+        freshness = rows[:, :, _FRESHNESS] * fading[:, _FRESHNESS, None]
+        is_parent = self._nearest(rows[:, :, FEATURES:] - across.unsqueeze(1), freshness)
+        row = torch.bmm(is_parent.unsqueeze(1), rows).squeeze(1)
+        return Parent(is_parent, row * fading, fading)
 
     def after_next_cell(
-        self, rows: Tensor, layers_moved: Tensor, is_parent: Tensor, new: Tensor, measured: Tensor
+        self, rows: Tensor, parent: Parent, new: Tensor, measured: Tensor
     ) -> Tensor:
-        """The rows after one more cell. `new` is its own, from `new_row`."""
-        fading = self.fading.index_select(0, layers_moved).unsqueeze(1)
-        rows = rows * torch.addcmul(fading, is_parent.unsqueeze(2), -self.is_childless)
+        """The rows after one more cell, whose own is `new`. Those that were given are used up."""
+        is_kept = self._is_outside_core(measured)
+        if use_eager_kernel(rows):
+            array, *others = map(as_array, (rows, parent.fading, parent.is_parent))
+            kernels.push_rows(array, *others, _CHILDLESS, as_array(new), as_array(is_kept))
+            return torch.from_numpy(array)
+        no_longer_childless = parent.is_parent.unsqueeze(2) * self.is_childless
+        rows = rows * (parent.fading.unsqueeze(1) - no_longer_childless)
         pushed = torch.cat([new.unsqueeze(1), rows[:, :-1]], dim=1)
-        return pushed.where(self._is_outside_core(measured).unsqueeze(2), rows)
+        return pushed.where(is_kept.unsqueeze(2), rows)
 
     def new_row(
         self, measured: Tensor, across: Tensor, axis_cell: Tensor, parent: Tensor
@@ -128,9 +154,11 @@ class RecentCells(nn.Module):
         gap = (cell.unsqueeze(1) - padded_cell[before]).to(measured.dtype)
         is_parent = self._nearest(gap[:, :, :2], 0.5 ** gap[:, :, 2] * (before < cells))
         parent = before.where(is_parent > 0, cells).amin(dim=1)
+        first_child = parent.new_full((cells + 1,), cells).scatter_reduce(0, parent, number, "amin")
 
         known_of_parent = measured.new_zeros(cells, ROW)
         known_of_parent[:, _IN_PRESENT_LAYER] = padded_cell[parent, 2] == cell[:, 2]
+        known_of_parent[:, _CHILDLESS] = (first_child[parent] == number) & (parent < cells)
         known_of_parent[:, FEATURES:] = padded_cell[parent, :2]
         own = self.new_row(measured, cell[:, :2].to(measured.dtype), axis_cell, known_of_parent)
 
@@ -146,7 +174,6 @@ class RecentCells(nn.Module):
         rows = embedding(recent, rows) * embedding(
             cell[:, 2:] - padded_cell[recent, 2], self.fading
         )
-        first_child = parent.new_full((cells + 1,), cells).scatter_reduce(0, parent, number, "amin")
         rows[:, :, _CHILDLESS] *= first_child[recent] > number.unsqueeze(1)
         return rows
 

@@ -13,6 +13,8 @@ from torch.nn.functional import embedding, pad
 
 from pyg_hep.models.generation.cell_by_cell.advances import IMPOSSIBLE
 from pyg_hep.models.generation.cell_by_cell.recent_cells import FEATURES
+from pyg_hep.ops.backend import as_array, use_eager_kernel
+from pyg_hep.ops.kernels.recent_cells import add_scores
 
 __all__ = ["Keys", "TrackAttention"]
 
@@ -74,7 +76,13 @@ class TrackAttention(nn.Module):
         return self._added(logits, for_y, self.y_output(hidden), keys.y)
 
     def _added(self, logits: Tensor, keys: Tensor, queries: Tensor, start: Tensor) -> Tensor:
-        scores = torch.bmm(keys, queries.view(-1, _KEY_CHANNELS, len(_STEPS)))
+        """The `logits` that were given are used up."""
+        queries = queries.view(-1, _KEY_CHANNELS, len(_STEPS))
+        if use_eager_kernel(queries) and not torch.is_grad_enabled():
+            array, *others = map(as_array, (logits, keys, queries, start))
+            add_scores(array, *others)
+            return torch.from_numpy(array)
+        scores = torch.bmm(keys, queries)
         # An unused row lies at 0, in the margin, where nothing is drawn.
         reached = (start + self.steps).clamp(min=0)
         return logits.scatter_add(1, reached.flatten(1), scores.flatten(1).to(logits.dtype))
