@@ -73,11 +73,12 @@ def gives_torch_s_shower(session, model, inputs):
 
 
 def test_every_traceable_design_is_tested_here():
+    """`voxels` has a test of its own, on smaller calorimeters."""
     ours = {next(iter(config)) for config in GENERATORS.values()}
     assert {name for name in ours if DESIGNS[name].traceable} == EXPORTED.keys()
 
 
-@pytest.mark.parametrize("name", EXPORTED.values())
+@pytest.mark.parametrize("name", [*EXPORTED.values(), "showers"])
 def test_a_generator_gives_torch_s_shower_for_the_same_numbers(name, tmp_path, monkeypatch):
     model = pyg_hep.load_model(name) if name == "epic-showers" else small_generator(name)
     session = session_of(pyg_hep.export_onnx(tmp_path / "showers.onnx", model))

@@ -10,13 +10,16 @@ from pyg_hep.models.generation.cell_by_cell import design
 from pyg_hep.models.generation.cell_by_cell.folding import Fold
 from pyg_hep.models.generation.cell_by_cell.network import measurements
 from pyg_hep.models.generation.cell_by_cell.recent_cells import RecentCells
-from tests.helpers import small_generator
+from tests.helpers import ROOT, small_generator
+
+WITH_MEMORY = ROOT / "benchmarks/models/showers.safetensors"
 
 
+@pytest.mark.parametrize("name", ["epic-showers", WITH_MEMORY], ids=["no memory", "memory"])
 @pytest.mark.parametrize("phi", [20, 100, -120])
-def test_training_sees_the_distributions_that_sampling_drew_from(phi, monkeypatch, backend):
+def test_training_sees_the_distributions_that_sampling_drew_from(name, phi, monkeypatch, backend):
     """The two build the shower's past in different ways: all at once, and cell by cell."""
-    model, drawn, trained, choose = pyg_hep.load_model("epic-showers"), [], [], ops.choose
+    model, drawn, trained, choose = pyg_hep.load_model(name), [], [], ops.choose
     monkeypatch.setattr(ops, "choose", lambda *pair: drawn.append(pair[0]) or choose(*pair))
     uniform = design.Sampling.uniform
 
@@ -80,7 +83,7 @@ def test_steps_are_refused():
 
 
 def test_the_kernels_draw_the_showers_of_the_definition():
-    model, momentum = pyg_hep.load_model("epic-showers"), np.geomspace(2, 100, 60)
+    model, momentum = pyg_hep.load_model(WITH_MEMORY), np.geomspace(2, 100, 60)
     found = model.generate(momentum, seed=0).to_data_list()
     with ops.plain_torch():
         expected = model.generate(momentum, seed=0).to_data_list()

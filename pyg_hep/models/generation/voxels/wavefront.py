@@ -19,7 +19,7 @@ from pyg_hep.ops.kernels.wavefront import Front
 __all__ = ["Wavefront"]
 
 # Every eighth sector comes first, then those halfway between, and so on. Longer rings repeat this.
-_SECTOR_LAG = np.array([0, 3, 2, 3, 1, 3, 2, 3])
+_SECTOR_LAG = np.array([0, 3, 2, 4, 1, 3, 2, 4])
 _RING_LAG = 2
 _BLOCK_LAYERS = 4
 _WEDGES = 4
