@@ -1,4 +1,6 @@
-"""The bundled segmenters keep the figures that the manual gives."""
+"""The bundled models keep the figures that the manual gives."""
+
+import json
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from torch_geometric.data import Batch
 
 import pyg_hep
 from pyg_hep.cli import main
-from tests.helpers import SHARED, needs_shared, read, yardstick
+from tests.helpers import SHARED, needs_shared, python, read, yardstick
 
 ADVERTISED = {
     "nova_validation": {"ovr_auc": 0.9753, "segmentation_accuracy": 0.856},
@@ -37,6 +39,16 @@ def test_the_yardstick_gives_the_advertised_figures_and_evaluate_agrees(name, tm
     shared = sorted((ours.keys() & theirs.keys()) - differ)
     assert len(shared) >= 4
     assert [ours[key] for key in shared] == pytest.approx([theirs[key] for key in shared], abs=2e-4)
+
+
+@needs_shared
+@pytest.mark.slow
+def test_tungsten_showers_keep_their_advertised_scores(tmp_path):
+    showers = SHARED / "data/tungsten_validation.h5"
+    drawn = pyg_hep.generate(tmp_path / "drawn.h5", like=showers, seed=0)
+    scores = json.loads(python(SHARED / "score_voxels.py", showers, drawn, check=True).stdout)
+    assert scores["classifier_auc"] == pytest.approx(0.545, abs=0.02)  # seeds differ by 0.007
+    assert scores["resolution_ratio"] == pytest.approx(1, abs=0.02)
 
 
 @needs_shared
