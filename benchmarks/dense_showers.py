@@ -88,7 +88,8 @@ def print_copies(model: Any, training_files: str, fresh_file: str, folder: Path)
         print_row([name, f"{len(showers):,}", showers.sizes.max(), *quantiles])
 
     measured = [responses(showers) for showers in samples.values()]
-    edges = np.geomspace(*model.particles.limits()["momentum"], MOMENTUM_BINS + 1)
+    least, most = model.particles.limits()["momentum"]
+    edges = np.geomspace(least, most, MOMENTUM_BINS + 1)
     print_table("GeV: Geant4, generated; Mean response; Its spread; 99.9th percentile; Highest")
     for low, high in pairwise(edges):
         sides = [response[(momentum >= low) & (momentum < high)] for momentum, response in measured]

@@ -106,7 +106,8 @@ class RecentCells(nn.Module):
         if use_eager_kernel(rows):
             arrays = map(as_array, (rows, fading, across))
             found = kernels.find_parents(*arrays, _FRESHNESS, _LEAST_FRESHNESS, _TOUCHING)
-            return Parent(*map(torch.from_numpy, found), fading)
+            is_parent, row = map(torch.from_numpy, found)
+            return Parent(is_parent, row, fading)
         freshness = rows[:, :, _FRESHNESS] * fading[:, _FRESHNESS, None]
         is_parent = self._nearest(rows[:, :, FEATURES:] - across.unsqueeze(1), freshness)
         row = torch.bmm(is_parent.unsqueeze(1), rows).squeeze(1)
