@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from pyg_hep.models.generation.voxels.mixture import Mixture
 from pyg_hep.models.generation.voxels.rings import Rings
 from pyg_hep.models.generation.voxels.wavefront import Wavefront
+from pyg_hep.nn.block import perceptron
 
 __all__ = ["FirstLayer", "VoxelNetwork"]
 
@@ -73,15 +74,15 @@ class VoxelNetwork(nn.Module):
         bands = int(front.band.max()) + 1
         self.widths = (screen_width, width)
         both = screen_width + width
-        self.place = _perceptron(places.size(1), width // 2, both)
+        self.place = perceptron(places.size(1), width // 2, both, nn.ReLU)
         self.seen = nn.Linear(slots, both, bias=False)
         self.drift = nn.Linear(2, width, bias=False)
 
         self.step = nn.Embedding(len(front.step_sizes), width)
-        self.particle = _perceptron(condition_channels + bands, width, width)
+        self.particle = perceptron(condition_channels + bands, width, width, nn.ReLU)
         self.planned = nn.Linear(bands, width, bias=False)
         self.overview = nn.Linear(len(front.overview), width, bias=False)
-        self.context = _perceptron(width, width, both)
+        self.context = perceptron(width, width, both, nn.ReLU)
 
         self.screen_output = nn.Linear(screen_width, 1)
         self.hidden = nn.Linear(width, width)
@@ -138,10 +139,6 @@ class VoxelNetwork(nn.Module):
 def _in_columns(linear: nn.Linear, columns: Tensor) -> Tensor:
     """A few long rows are much faster to work on than many short ones."""
     return torch.addmm(linear.bias.unsqueeze(1), linear.weight, columns).float()
-
-
-def _perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, outputs))
 
 
 def _describe_places(rings: Rings, front: Wavefront) -> Tensor:
