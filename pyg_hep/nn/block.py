@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pyg_hep.ops.dense import in_turn
+from pyg_hep.ops.dense import Residual, in_turn
 from pyg_hep.ops.linear import Linear
 
 __all__ = ["Block", "Linear", "perceptron", "reset_children"]
@@ -48,5 +48,5 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, *graph: Any) -> Tensor:
         """New features. `graph` is whatever the attention layer takes after `x`."""
-        x = in_turn(self.attention(self.attention_norm(x), *graph), self.project, x)
-        return in_turn(x, self.perceptron_norm, self.perceptron, x)
+        attended = self.attention(in_turn(x, self.attention_norm), *graph)
+        return in_turn(attended, self.project, x, Residual((self.perceptron_norm, self.perceptron)))

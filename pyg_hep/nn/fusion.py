@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import Linear, MessagePassing
 
 from pyg_hep.ops.backend import is_hooked
+from pyg_hep.ops.dense import side_by_side
 from pyg_hep.ops.linear import in_cpu_autocast, large_linears
 from pyg_hep.ops.linear import linear as apply_linear
 
@@ -54,8 +55,11 @@ def is_plain(linear: nn.Module) -> bool:
 
 def project(x: Tensor, linears: Sequence[nn.Module], shape: tuple[int, int]) -> Sequence[Tensor]:
     """Each layer's output as (N, *shape), from one matrix product if they are plain layers."""
+    plain = all(map(is_plain, linears))
+    if plain and (outputs := side_by_side(x, linears, shape)):
+        return outputs
     few = are_few(x)
-    if not all(map(is_plain, linears)) or (len(linears) == 1 and few):
+    if not plain or (len(linears) == 1 and few):
         return [linear(x).view(-1, *shape) for linear in linears]
     # Reading `_parameters` spares a slow lookup, which counts on one event.
     weights: list[Any] = [linear._parameters["weight"] for linear in linears]

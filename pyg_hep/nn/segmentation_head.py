@@ -5,6 +5,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from pyg_hep.nn.block import Linear, reset_children
+from pyg_hep.ops.dense import in_turn
 from pyg_hep.ops.linear import on_padded_rows
 
 __all__ = ["SegmentationHead", "SegmentationOutput"]
@@ -49,6 +50,7 @@ class SegmentationHead(nn.Module):
         self.widths = [num_classes, prong_channels]
         self.norm = nn.LayerNorm(in_channels)
         self.hidden = Linear(in_channels, hidden_channels)
+        self.activation = nn.GELU()
         self.output = Linear(hidden_channels, num_classes + prong_channels)
 
     def reset_parameters(self) -> None:
@@ -62,4 +64,4 @@ class SegmentationHead(nn.Module):
         return SegmentationOutput(class_logits, prong_features)
 
     def _perceptron(self, x: Tensor) -> Tensor:
-        return self.output(nn.functional.gelu(self.hidden(self.norm(x))))
+        return in_turn(x, self.norm, self.hidden, self.activation, self.output)

@@ -139,11 +139,11 @@ def _by_kernel(
     dtype = query.dtype
     _, heads, channels = query.shape
     if edge_attr is None or edge_weight is None:
-        attr = query.new_empty(edge_index.size(1), 0)
+        attr = query.new_empty(edge_index.shape[1], 0)
         weight = query.new_empty(heads, 0, channels)
     else:
         attr = _cast(edge_attr, dtype)
-        weight = _cast(edge_weight.reshape(heads, channels, edge_attr.size(1)).mT, dtype)
+        weight = _cast(edge_weight.reshape(heads, channels, attr.shape[1]).mT, dtype)
     out = _forward_op(query, _cast(key, dtype), _cast(value, dtype), edge_index, attr, weight)[0]
     return _cast(out, given_dtype)
 
@@ -156,15 +156,15 @@ def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _dense_rows(tensor: Tensor) -> Tensor:
     """Kernels take a slice of a wider table as it is, if each row is in one piece."""
     strides = tensor.stride()
-    dense = strides[-1] == 1 and (len(strides) == 2 or strides[1] == tensor.size(2))
+    dense = strides[-1] == 1 and (len(strides) == 2 or strides[1] == tensor.shape[2])
     return tensor if dense else tensor.contiguous()
 
 
 def _run(name: str, *arguments: Any) -> list[Tensor]:
     """Call a kernel on the device of its last argument."""
     if arguments[-1].is_cpu:
-        arrays = (a.numpy(force=a.requires_grad) if isinstance(a, Tensor) else a for a in arguments)
-        return [torch.from_numpy(array) for array in getattr(kernels, name)(*arrays)]
+        arrays = [a.numpy(force=a.requires_grad) if isinstance(a, Tensor) else a for a in arguments]
+        return list(map(torch.from_numpy, getattr(kernels, name)(*arrays)))
     from pyg_hep.ops.kernels import attention_cuda
 
     with torch.autocast("cuda", enabled=False):

@@ -147,7 +147,8 @@ def kernel_op(
 
 def as_array(tensor: Tensor) -> NDArray:
     """The contiguous array of a tensor, on the host."""
-    return tensor.contiguous().numpy(force=tensor.requires_grad or not tensor.is_cpu)
+    tensor = tensor if tensor.is_contiguous() else tensor.contiguous()
+    return tensor.numpy(force=tensor.requires_grad or not tensor.is_cpu)
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:

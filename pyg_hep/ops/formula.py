@@ -1,6 +1,6 @@
-"""Features of pairs of nodes, from a formula that is written once, for torch and for numba.
+"""Features of nodes or of pairs, from a formula that is written once, for torch and for numba.
 
-A formula takes the columns of both nodes as two tuples, and returns a tuple of features. It may
+A formula takes the columns of each node as a tuple, and returns a tuple of features. It may
 use `+`, `-`, `*`, `/`, named tuples, other formulas, and the tensor methods that
 `ops.kernels.arithmetic` defines. Torch would start an operator for each of these, while the kernel
 takes one pass.
@@ -14,9 +14,9 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from pyg_hep.ops.backend import as_array, use_eager_kernel
-from pyg_hep.ops.kernels.formula import pair_kernel
+from pyg_hep.ops.kernels.formula import pair_kernel, row_kernel
 
-__all__ = ["Columns", "formula", "pair_features"]
+__all__ = ["Columns", "formula", "pair_features", "row_features"]
 
 Columns = tuple[Tensor, ...]
 
@@ -31,6 +31,17 @@ def pair_features(
     if use_eager_kernel(table):
         evaluate = pair_kernel(function, table.size(1))
         return torch.from_numpy(evaluate(as_array(table), as_array(pairs)))
+    return _definition(function, *(table.index_select(0, rows) for rows in pairs.unbind()))
+
+
+def row_features(function: Callable[[Columns], Columns], table: Tensor) -> Tensor:
+    """The formula's features (N, F), for each row of `table` (N, columns)."""
+    if use_eager_kernel(table):
+        return torch.from_numpy(row_kernel(function, table.size(1))(as_array(table)))
+    return _definition(function, table)
+
+
+def _definition(function: Callable[..., Columns], *tables: Tensor) -> Tensor:
     # Arithmetic on long rows vectorises, and on short ones does not.
-    a, b = (table.index_select(0, rows).T.contiguous().unbind() for rows in pairs.unbind())
-    return torch.stack(function(a, b)).T.contiguous()
+    features = function(*(table.T.contiguous().unbind() for table in tables))
+    return torch.stack(features).T.contiguous()

@@ -1,5 +1,6 @@
 """Linear maps of tables on the CPU, where torch's own way is slow."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +10,11 @@ from torch import Tensor, nn
 
 from pyg_hep.ops.backend import is_plain_backward, use_kernel
 
-__all__ = ["Linear", "in_cpu_autocast", "large_linears", "linear", "on_padded_rows"]
+__all__ = ["Linear", "empty_table", "in_cpu_autocast", "large_linears", "linear", "on_padded_rows"]
 
 _LEAST_PADDING_STEP = 64
+_HUGE_NUMBERS = 1 << 20
+_LINE_NUMBERS = 16
 
 
 def in_cpu_autocast(x: Tensor) -> bool:
@@ -80,9 +83,8 @@ def large_linears(
 ) -> Sequence[Tensor]:
     """`x @ weight.T + bias` for each pair.
 
-    On a large table a third of the time would go to page faults. NumPy asks for huge pages and
-    torch does not, so the results live in NumPy's memory, and the input's gradient is summed in
-    place.
+    On a large table a third of the time would go to page faults. So the results live in NumPy's
+    memory, and the input's gradient is summed in place.
     """
     plain = x.dtype == torch.float32 and x.dim() == 2 and not torch.is_autocast_enabled("cpu")
     if plain and use_kernel(x) and not torch.compiler.is_compiling():
@@ -90,8 +92,14 @@ def large_linears(
     return [torch.nn.functional.linear(x, *pair) for pair in zip(weights, biases, strict=True)]
 
 
-def _empty(*shape: int) -> Tensor:
-    return torch.from_numpy(np.empty(shape, np.float32))
+def empty_table(like: Tensor, *shape: int) -> Tensor:
+    """Room for float32 numbers on the CPU. It starts on a cache line, which no vector crosses."""
+    count = math.prod(shape)
+    if count < _HUGE_NUMBERS:
+        return like.new_empty(shape)
+    room = np.empty(count + _LINE_NUMBERS, np.float32)  # unlike torch, NumPy asks for huge pages
+    first = -room.ctypes.data // room.itemsize % _LINE_NUMBERS
+    return torch.from_numpy(room[first : first + count].reshape(shape))
 
 
 class _Linears(torch.autograd.Function):
@@ -104,7 +112,7 @@ class _Linears(torch.autograd.Function):
         biases = parameters[count:]
         ctx.save_for_backward(x, *weights)
         return tuple(
-            torch.addmm(bias, x, weight.T, out=_empty(len(x), len(weight)))
+            torch.addmm(bias, x, weight.T, out=empty_table(x, len(x), len(weight)))
             for weight, bias in zip(weights, biases, strict=True)
         )
 
@@ -123,7 +131,7 @@ class _Linears(torch.autograd.Function):
 def _input_gradient(grads: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
     """The sum of each `grad @ weight`. Only a plain backward pass may write it in place."""
     in_place = all(map(is_plain_backward, grads))
-    out = _empty(len(grads[0]), weights[0].size(1)) if in_place else None
+    out = empty_table(grads[0], len(grads[0]), weights[0].size(1)) if in_place else None
     total = torch.mm(grads[0], weights[0], out=out)
     for grad, weight in zip(grads[1:], weights[1:], strict=True):
         total = total.addmm_(grad, weight) if in_place else total + grad @ weight

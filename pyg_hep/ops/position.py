@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from pyg_hep.ops.backend import at_least_float32
+from pyg_hep.ops.backend import as_array, at_least_float32, use_eager_kernel
+from pyg_hep.ops.kernels import position as kernels
 
 __all__ = ["local_image", "relative_position", "relative_position_channels"]
 
@@ -39,6 +40,9 @@ def local_image(value: Tensor, pos: Tensor, edge_index: Tensor, radius: int) -> 
     Returns:
         (N, (2 * radius + 1) ** D, C), with the last axis of `pos` varying fastest.
     """
+    if use_eager_kernel(value) and use_eager_kernel(pos):
+        arrays = map(as_array, (value, pos, edge_index))
+        return torch.from_numpy(kernels.local_image(*arrays, radius))
     side = 2 * radius + 1
     offset = _offsets(pos, pos, edge_index).round()
     inside = offset.abs().amax(dim=0) <= radius

@@ -149,7 +149,7 @@ def _is_track(sample: LabelledHits) -> Tensor:
     hits = sample.hits
     prong = sample.prong
     keys, part = (prong * len(hits.views) + hits.view).unique(return_inverse=True)
-    elongation = Clusters.of(hits, sample.inputs[:, 0], part, len(keys)).elongation[part]
+    elongation = Clusters.of(hits, sample.inputs[:, 0], part, len(keys)).column("elongation")[part]
     return -ops.segment_max(-elongation, prong, int(prong.max()) + 1)[prong] > _LEAST_ELONGATION
 
 

@@ -44,6 +44,20 @@ def test_kernel_equals_definition_in_value_and_gradient(features, threads, edges
         assert_close(ours, theirs, atol=1e-5 + 1e-4 * float(scale), rtol=0)
 
 
+@pytest.mark.parametrize(("channels", "features"), [(32, 16), (12, 9)])
+def test_the_kernel_takes_any_number_of_edges_per_target(channels, features):
+    target = torch.arange(20).repeat_interleave(torch.arange(20))
+    edges = torch.stack([torch.randint_like(target, 20), target])[:, torch.randperm(len(target))]
+    shapes = [(20, 3, channels)] * 3 + [(len(target), features), (3 * channels, features)]
+    tensors = [(0.5 * torch.randn(shape)).requires_grad_() for shape in shapes]
+    found = attend(edges, *tensors)
+    with ops.plain_torch():
+        expected = attend(edges, *tensors)
+    slope = torch.randn_like(found)
+    results = [(out, *torch.autograd.grad(out, tensors, slope)) for out in (found, expected)]
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
 def test_gradients_match_finite_differences():
     edge_index, tensors = random_problem(4, 3, 9, dtype=torch.float64)
     assert torch.autograd.gradcheck(lambda *inputs: attend(edge_index, *inputs), tensors)

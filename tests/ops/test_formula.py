@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_hep.ops.formula import formula, pair_features
+from pyg_hep.ops.formula import formula, pair_features, row_features
 
 
 @formula
@@ -31,6 +31,18 @@ def test_a_formula_gives_numpy_s_values(count, backend):
     expected += [abs(y) + y * y, np.maximum(x, y), np.minimum(x, y)]
     found = pair_features(each_method, table, pairs)
     np.testing.assert_allclose(found, np.stack(expected, axis=1), rtol=3e-6, atol=5e-7)
+
+
+@formula
+def sum_and_product(row):
+    return row[0] + row[2], row[1] * row[2]
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 16, 37])
+def test_a_formula_of_single_rows(count, backend):
+    table = torch.randn(count, 3)
+    a, b, c = table.numpy().T
+    np.testing.assert_array_equal(row_features(sum_and_product, table).T, [a + c, b * c])
 
 
 def test_a_table_that_needs_a_gradient_gets_it():

@@ -1,14 +1,12 @@
 """Groups of hits within one view, and how two of them lie to each other."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from pyg_hep import ops
 from pyg_hep.models.segmentation.points import Points
-from pyg_hep.ops.formula import Columns, formula, pair_features
+from pyg_hep.ops.formula import Columns, formula, pair_features, row_features
+from pyg_hep.ops.outlines import Outline, outlines
 
 __all__ = ["CLUSTER_CHANNELS", "PAIR_CHANNELS", "Clusters"]
 
@@ -17,100 +15,56 @@ PAIR_CHANNELS = 16
 
 
 class Clusters(NamedTuple):
-    """One row per cluster. Lengths are in pixels."""
+    """One row per cluster. Lengths are in pixels, and values in units of a typical hit."""
 
     centres: Points
-    size: Tensor
-    """Its number of hits."""
-    value: Tensor
-    """Summed, in units of a typical hit."""
-    axis: Tensor
-    """A unit vector along its principal axis, (K, 2)."""
-    elongation: Tensor
-    """From 0 for a point or a disc, to 1 for a long line."""
-    lowest: Tensor
-    """The least of its hits' two coordinates, and of their place along its axis, (K, 3)."""
-    highest: Tensor
+    table: Tensor
+    """Its columns are those of an `Outline`."""
 
     @classmethod
     def of(cls, hits: Points, value: Tensor, index: Tensor, count: int) -> Clusters:
         """Describe the `count` clusters that `index` puts the hits in."""
-        centre = ops.segment_mean(hits.pos, index, count)
-        along, across = (hits.pos - centre.index_select(0, index)).unbind(1)
-        terms = [torch.ones_like(along), value, along * along, across * across, along * across]
-        sums = ops.segment_sum(torch.stack(terms, 1), index, count)
-        size, value, along_squares, across_squares, products = sums.unbind(1)
-        # The principal axis, from the cosine and sine of twice its angle. The small terms give a
-        # round cluster an axis that rounding does not decide.
-        cos_twice = along_squares - across_squares + 0.013 * size
-        sin_twice = 2 * products + 0.007 * size
-        anisotropy = (cos_twice.square() + sin_twice.square()).sqrt()
-        cos = (0.5 + 0.5 * cos_twice / anisotropy).clamp(0, 1).sqrt()
-        sin = (0.5 - 0.5 * cos_twice / anisotropy).clamp(0, 1).sqrt() * sin_twice.sign()
-        depth = along * ops.look_up(cos, index) + across * ops.look_up(sin, index)
-        places = torch.cat([hits.pos, depth.unsqueeze(1)], dim=1)
-        ends = ops.segment_max(torch.cat([-places, places], dim=1), index, count)
+        table = outlines(hits.pos, value, index, count)
         group = index.new_zeros(count).scatter(0, index, hits.group)
-        return cls(
-            replace(hits, pos=centre, group=group),
-            size,
-            value,
-            torch.stack([cos, sin], dim=1),
-            anisotropy / (along_squares + across_squares + 0.3 * size),
-            -ends[:, :3],
-            ends[:, 3:],
-        )
+        return cls(hits.at(table[:, :2], group), table)
 
-    def ends(self) -> tuple[Tensor, Tensor]:
-        """Both ends of each cluster's axis, each (K, 2)."""
-        centre = self.centres.pos
-        return centre + self.axis * self.lowest[:, 2:], centre + self.axis * self.highest[:, 2:]
+    def column(self, name: str) -> Tensor:
+        """One field of the `Outline`, (K,)."""
+        return self.table.select(1, Outline._fields.index(name))
+
+    def point(self, name: str) -> Tensor:
+        """The `lowest` or `highest` corner of each, or its axis's `start` or `end`, (K, 2)."""
+        return self.table.narrow(1, Outline._fields.index(f"{name}_x"), 2)
 
     def shapes(self) -> Tensor:
         """(K, CLUSTER_CHANNELS), all of order one."""
-        cos, sin = self.axis.unbind(1)
-        extents = (self.highest - self.lowest).log1p() - 1
-        features = [
-            self.size.log() - 1,
-            (self.value + 0.1).log() - 1,
-            2 * self.elongation - 1,
-            2 * self.elongation * (cos * cos - sin * sin),
-            4 * self.elongation * cos * sin,
-        ]
-        return torch.cat([torch.stack(features, dim=1), extents], dim=1)
+        return row_features(_shape, self.table)
 
     def relations(self, pairs: Tensor) -> Tensor:
         """(E, PAIR_CHANNELS). Between views, only the shared axis and the value can be compared."""
-        columns = [self.centres.pos, self.axis, *self.ends(), self.lowest[:, :2]]
-        columns += [self.highest[:, :2], self.value, self.elongation, self.centres.view]
-        table = torch.column_stack([column.to(self.value) for column in columns])
-        return pair_features(_relations, table, pairs)
+        return pair_features(_relations, self.centres.with_view(self.table), pairs)
 
 
-class _Side(NamedTuple):
-    """One cluster of each pair. Here x is the shared axis, and y the view's own."""
-
-    x: Tensor
-    y: Tensor
-    cos: Tensor
-    sin: Tensor
-    start_x: Tensor
-    start_y: Tensor
-    end_x: Tensor
-    end_y: Tensor
-    lowest_x: Tensor
-    lowest_y: Tensor
-    highest_x: Tensor
-    highest_y: Tensor
-    value: Tensor
-    elongation: Tensor
-    view_number: Tensor
+@formula
+def _shape(columns: Columns) -> Columns:
+    own = Outline(*columns)
+    return (
+        own.size.log() - 1,
+        (own.value + 0.1).log() - 1,
+        2 * own.elongation - 1,
+        2 * own.elongation * (own.cos * own.cos - own.sin * own.sin),
+        4 * own.elongation * own.cos * own.sin,
+        (own.highest_x - own.lowest_x).log1p() - 1,
+        (own.highest_y - own.lowest_y).log1p() - 1,
+        (own.highest_depth - own.lowest_depth).log1p() - 1,
+    )
 
 
 @formula
 def _relations(first: Columns, second: Columns) -> Columns:
-    a = _Side(*first)
-    b = _Side(*second)
+    """Here x is the shared axis, and y the view's own."""
+    a = Outline(*first[:-1])
+    b = Outline(*second[:-1])
     along = b.x - a.x
     across = b.y - a.y
     distance = (along.square() + across.square() + 0.25).sqrt()
@@ -125,7 +79,7 @@ def _relations(first: Columns, second: Columns) -> Columns:
     start_shift = a.lowest_x - b.lowest_x
     end_shift = a.highest_x - b.highest_x
     value_ratio = (a.value + 0.1) / (b.value + 0.1)
-    same_view = 1 - (a.view_number - b.view_number).abs().sign()
+    same_view = 1 - (first[-1] - second[-1]).abs().sign()
     return (
         same_view,
         same_view * (distance.log() - 1),
@@ -148,7 +102,7 @@ def _relations(first: Columns, second: Columns) -> Columns:
 
 
 @formula
-def _to_nearer_end(x: Tensor, y: Tensor, other: _Side) -> Tensor:
+def _to_nearer_end(x: Tensor, y: Tensor, other: Outline) -> Tensor:
     """The squared distance from a point."""
     to_start = (x - other.start_x).square() + (y - other.start_y).square()
     return to_start.minimum((x - other.end_x).square() + (y - other.end_y).square())

@@ -1,6 +1,5 @@
 """What a segmenter's network gives for each hit, and what it decides from that."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from torch import Tensor
@@ -29,7 +28,7 @@ class HitOutputs(NamedTuple):
         pos, group, *others = (
             column.index_select(0, index) for column in (self.hits.pos, self.hits.group, *self[1:])
         )
-        return HitOutputs(replace(self.hits, pos=pos, group=group), *others)
+        return HitOutputs(self.hits.at(pos, group), *others)
 
 
 class Segmentation(NamedTuple):

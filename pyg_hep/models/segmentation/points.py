@@ -1,7 +1,7 @@
 """The hits or voxels of all views as one table, so that views can share a layer call."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -71,6 +71,14 @@ class Points:
         """Rows in each view."""
         return ops.segment_sum(torch.ones_like(self.view), self.view, len(self.views)).tolist()
 
+    def at(self, pos: Tensor, group: Tensor) -> Points:
+        """Other nodes of the same views and events."""
+        return Points(pos, group, self.views, self.num_events)
+
+    def with_view(self, table: Tensor) -> Tensor:
+        """A table with one row per node, and the view number as one more column."""
+        return torch.cat([table, self.view.unsqueeze(1)], dim=1)
+
     def event_mean(self, rows: Tensor) -> Tensor:
         """The mean of each event's rows, over all its views. An event with none gets 0."""
         return ops.segment_mean(rows, self.event, self.num_events)
@@ -102,6 +110,8 @@ class Points:
         """Edges to each row from the `k` nearest in each other view, by the first `dims` axes."""
         others = range(1, len(self.views))
         asked = torch.cat([(self.group + n * self.num_events) % self.num_groups for n in others])
+        if len(others) == 1:
+            return ops.knn(self.pos, self.pos, k, self.group, asked, dims=dims).flip(0)
         row = torch.arange(self.pos.size(0), device=self.pos.device).repeat(len(others))
         query, source = ops.knn(
             self.pos, self.pos.index_select(0, row), k, self.group, asked, dims=dims
@@ -111,4 +121,4 @@ class Points:
     def pooled(self, pool: nn.Module, x: Tensor) -> tuple[Tensor, Points, Tensor]:
         """A `VoxelPool` on each view and event: the features, the voxels and the assignment."""
         x, pos, group, assignment = pool(x, self.pos, self.group)
-        return x, replace(self, pos=pos, group=group), assignment
+        return x, self.at(pos, group), assignment

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from pyg_hep import ops
-from pyg_hep.models.segmentation.clusters import Clusters
 from pyg_hep.models.segmentation.points import Points
+from pyg_hep.ops.outlines import Outline, outlines
 from pyg_hep.schema import NONE
 
 __all__ = ["DIRECTION_CHANNELS", "SHAPE_CHANNELS", "direction_loss", "hit_errors", "shape_loss"]
@@ -48,14 +48,16 @@ def direction_loss(estimates: Tensor, prong: Tensor, value: Tensor, hits: Points
     views = len(hits.views)
     keys, index = (prong * hits.num_events + hits.event).unique(return_inverse=True)
     used, own = (index * views + hits.view).unique(return_inverse=True)
-    parts = Clusters.of(hits, value.squeeze(1), own, len(used))
+    parts = Outline(*outlines(hits.pos, value.squeeze(1), own, len(used)).unbind(1))
     # Twice the angle of each part's axis, which has no sign, and the logarithm of its length.
-    cos, sin = parts.axis.unbind(1)
+    cos = parts.cos
+    sin = parts.sin
     orientation = 2 * parts.elongation * torch.stack([cos * cos - sin * sin, 2 * cos * sin])
-    length = (parts.highest - parts.lowest)[:, 2]
+    length = parts.highest_depth - parts.lowest_depth
     table = value.new_zeros(len(keys) * views, 3)
     table[used] = torch.column_stack([*orientation, length.log1p() / 2])
-    along, across = (hits.pos - parts.centres.pos[own]).unbind(1)
+    along = hits.pos[:, 0] - parts.x[own]
+    across = hits.pos[:, 1] - parts.y[own]
     off_axis = (across * cos[own] - along * sin[own]).abs()
     next_view = table[index * views + (hits.view + 1) % views]
     place = [2 * parts.elongation[own] - 1, off_axis.log1p()]

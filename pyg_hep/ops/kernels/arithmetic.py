@@ -1,7 +1,8 @@
-"""Gives float32 vectors the operators and some methods of a tensor.
+"""Gives vectors the operators and some methods of a tensor.
 
-So numba can compile a formula that was written for tensors. The logarithm and the exponential are
-series, right to about a part in a million, since the C library's take one number at a time.
+So numba can compile a formula that was written for tensors. The logarithm is only for float32. It
+and that type's exponential are series, right to about a part in a million, since the C library's
+take one number at a time.
 """
 
 import math
@@ -9,7 +10,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, overload, overload_method
@@ -35,7 +35,8 @@ def _compile_as_vector(value: Any, like: Any) -> Any:
     if isinstance(value, Vector):
         return lambda value, like: value
     width = like.width
-    return lambda value, like: v.full(np.float32(value), width)
+    real = like.dtype
+    return lambda value, like: v.full(real(value), width)
 
 
 def _operator(operation: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +65,7 @@ def _unary(operation: Callable[..., Any]) -> Any:
 def _instruction(name: str) -> Any:
     def call(builder: Any, x: Any) -> Any:
         kind = ir.FunctionType(x.type, [x.type])
-        full_name = f"llvm.{name}.v{x.type.count}f32"
+        full_name = f"llvm.{name}.v{x.type.count}{x.type.element.intrinsic_name}"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), [x])
 
     return _unary(call)
@@ -73,6 +74,17 @@ def _instruction(name: str) -> Any:
 _sqrt = _instruction("sqrt")
 _abs = _instruction("fabs")
 _round = _instruction("rint")
+_library_exp = _instruction("exp")
+
+
+@intrinsic
+def _multiply_add(_typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, in one instruction if the processor has it."""
+
+    def operation(builder: Any, a: Any, b: Any, c: Any) -> Any:
+        return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+    return a(a, a, a), piece_by_piece(operation)
 
 
 @_unary
@@ -139,11 +151,17 @@ def _vector_log1p(x: Any) -> Any:
     return (1 + x).log()
 
 
-@_method
-def _vector_exp(x: Any) -> Any:
+@overload_method(Vector, "exp", strict=False, jit_options={"forceinline": True})
+def _compile_exp(x: Any) -> Any:
+    return _series_exp if x.dtype.bitwidth == 32 else lambda x: _library_exp(x)
+
+
+def _series_exp(x: Any) -> Any:
     """A power of two, times Taylor's series of what remains."""
     x = x.maximum(-_LARGEST_EXPONENT).minimum(_LARGEST_EXPONENT)
     exponent = _round(x * (1 / _LOG_2))
-    rest = x - exponent * _LOG_2
-    tail = 1 / 6 + rest * (1 / 24 + rest * (1 / 120 + rest * (1 / 720)))
-    return _power_of_two(exponent) * (1 + rest * (1 + rest * (1 / 2 + rest * tail)))
+    rest = _multiply_add(exponent, _as_vector(-_LOG_2, x), x)
+    total = _as_vector(1 / 720, x)
+    for factor in 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0:
+        total = _multiply_add(total, rest, _as_vector(factor, x))
+    return _power_of_two(exponent) * total

@@ -1,4 +1,4 @@
-"""Compiles a formula over pairs of rows, and evaluates it for a tile of pairs at a time."""
+"""Compiles a formula over rows, or over pairs of rows, and evaluates it a tile at a time."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,7 +11,29 @@ from pyg_hep.ops.kernels.runtime import kernel
 from pyg_hep.ops.kernels.tiles import TILE_ROWS, columns_of, transpose
 from pyg_hep.ops.kernels.vector import load, store
 
-__all__ = ["pair_kernel"]
+__all__ = ["pair_kernel", "row_kernel"]
+
+
+@cache
+def row_kernel(formula: Callable[..., Any], columns: int) -> Any:
+    """A kernel from a table with that many columns to the features of each row."""
+    numbers = columns * TILE_ROWS
+
+    @kernel
+    def evaluate(table: NDArray) -> NDArray:
+        inputs = np.zeros((columns, TILE_ROWS), np.float32)
+        channels = len(formula(columns_of(load(inputs, 0, numbers))))
+        tile = np.empty((channels, TILE_ROWS), np.float32)
+        out = np.empty((len(table), channels), np.float32)
+        for first in range(0, len(table), TILE_ROWS):
+            lanes = min(len(table) - first, TILE_ROWS)
+            transpose(table[first:], inputs, lanes, columns)
+            for channel, feature in enumerate(formula(columns_of(load(inputs, 0, numbers)))):
+                store(tile, channel, feature)
+            transpose(tile, out[first:], channels, lanes)
+        return out
+
+    return evaluate
 
 
 @cache

@@ -13,7 +13,7 @@ import pyg_hep.ops.kernels.arithmetic  # noqa: F401, since it gives vectors thei
 from pyg_hep.ops.kernels.runtime import kernel
 from pyg_hep.ops.kernels.vector import Vector, add_scaled, full, load, pieces_of, store
 
-__all__ = ["TILE_ROWS", "columns_of", "multiply", "rectify", "transpose"]
+__all__ = ["TILE_ROWS", "add_product", "columns_of", "multiply", "rectify", "transpose"]
 
 TILE_ROWS = 16
 _BLOCK = 4
@@ -74,7 +74,15 @@ def transpose(source: NDArray, target: NDArray, rows: int, columns: int) -> None
 
 @kernel
 def multiply(tile: NDArray, weight: NDArray, bias: NDArray, out: NDArray) -> None:
-    """A linear layer. Six outputs at a time fill AVX2's registers. The last may be repeated."""
+    """A linear layer."""
+    for output in range(len(weight)):
+        store(out, output, full(bias[np.uint64(output)], TILE_ROWS))
+    add_product(out, weight, tile)
+
+
+@kernel
+def add_product(out: NDArray, weight: NDArray, tile: NDArray) -> None:
+    """`out += weight @ tile`. Six outputs at a time fill AVX2's registers. The last may repeat."""
     outputs, inputs = weight.shape
     for first in range(0, outputs, 6):
         a, b, c, d, e, f = (
@@ -85,12 +93,12 @@ def multiply(tile: NDArray, weight: NDArray, bias: NDArray, out: NDArray) -> Non
             np.uint64(min(first + 4, outputs - 1)),
             np.uint64(min(first + 5, outputs - 1)),
         )
-        sum_a = full(bias[a], TILE_ROWS)
-        sum_b = full(bias[b], TILE_ROWS)
-        sum_c = full(bias[c], TILE_ROWS)
-        sum_d = full(bias[d], TILE_ROWS)
-        sum_e = full(bias[e], TILE_ROWS)
-        sum_f = full(bias[f], TILE_ROWS)
+        sum_a = load(out, a, TILE_ROWS)
+        sum_b = load(out, b, TILE_ROWS)
+        sum_c = load(out, c, TILE_ROWS)
+        sum_d = load(out, d, TILE_ROWS)
+        sum_e = load(out, e, TILE_ROWS)
+        sum_f = load(out, f, TILE_ROWS)
         for column in range(np.uint64(inputs)):
             value = load(tile, column, TILE_ROWS)
             sum_a = add_scaled(sum_a, weight[a, column], value)

@@ -4,7 +4,9 @@ Numba vectorises only long loops, and a head of attention is 8 to 64 numbers. Th
 LLVM vector instructions, so they suit any processor. Widths must be compile-time constants.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import batched
 from typing import Any
 
 from llvmlite import ir
@@ -13,16 +15,19 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 __all__ = [
+    "PARTIAL_LANES",
     "Vector",
     "add",
     "add_scaled",
     "divide",
     "dot",
+    "finish_dots",
     "full",
     "larger",
     "least",
     "load",
     "multiply",
+    "partial_dot",
     "piece_by_piece",
     "pieces_of",
     "smaller",
@@ -33,6 +38,7 @@ __all__ = [
     "where_less",
 ]
 
+PARTIAL_LANES = 8
 _FAST = ("reassoc", "contract", "nsz")
 
 
@@ -193,6 +199,57 @@ def dot(_typing: Any, left: Any, right: Any) -> Any:
         return total
 
     return left.dtype(left, left), generate
+
+
+def _shuffle(builder: Any, a: Any, b: Any, lanes: Sequence[int]) -> Any:
+    """Those lanes of `a` followed by `b`."""
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+def _in_eights(builder: Any, vector: Any) -> Iterator[Any]:
+    """A vector in pieces of `PARTIAL_LANES`. Shorter ones are filled up with zeros."""
+    for piece in pieces_of(builder, vector):
+        count = piece.type.count
+        for first in range(0, count, PARTIAL_LANES):
+            lanes = [min(first + lane, count) for lane in range(PARTIAL_LANES)]
+            yield _shuffle(builder, piece, ir.Constant(piece.type, None), lanes)
+
+
+@intrinsic
+def partial_dot(_typing: Any, left: Any, right: Any) -> Any:
+    """`PARTIAL_LANES` numbers whose sum is `left @ right`."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        pairs = zip(*(_in_eights(builder, vector) for vector in arguments), strict=True)
+        products = [builder.fmul(a, b, flags=_FAST) for a, b in pairs]
+        total = reduce(partial(builder.fadd, flags=_FAST), products)
+        return cgutils.make_anonymous_struct(builder, [total])
+
+    return Vector(left.dtype, PARTIAL_LANES)(left, left), generate
+
+
+# Two rounds add neighbouring lanes within each half of a register, and the last adds the halves.
+_NEIGHBORS = (0, 2, 8, 10, 4, 6, 12, 14), (1, 3, 9, 11, 5, 7, 13, 15)
+_HALVES = (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)
+
+
+@intrinsic
+def finish_dots(_typing: Any, partials: Any) -> Any:
+    """The sums of eight results of `partial_dot`, which lie end to end in `partials`.
+
+    Adding across lanes is slow, and this takes a third of the steps that eight `dot` would.
+    """
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        rows = list(_in_eights(builder, arguments[0]))
+        for orders in _NEIGHBORS, _NEIGHBORS, _HALVES:
+            rows = [
+                builder.fadd(*(_shuffle(builder, a, b, lanes) for lanes in orders))
+                for a, b in batched(rows, 2, strict=True)
+            ]
+        return cgutils.make_anonymous_struct(builder, rows)
+
+    return Vector(partials.dtype, PARTIAL_LANES)(partials), generate
 
 
 @intrinsic

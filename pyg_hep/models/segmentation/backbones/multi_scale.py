@@ -13,13 +13,14 @@ from pyg_hep.models.segmentation.backbone import Backbone, register_backbone
 from pyg_hep.models.segmentation.backbones.edge_features import (
     BETWEEN_CHANNELS,
     WITHIN_CHANNELS,
-    offsets_between_views,
+    offsets_in_any_views,
     offsets_within_view,
 )
 from pyg_hep.models.segmentation.normalization import Normalization
 from pyg_hep.models.segmentation.points import Points
 from pyg_hep.nn import InterViewAttention, SetAttentionConv, VoxelPool, VoxelUnpool
 from pyg_hep.nn.block import Block, Linear, perceptron
+from pyg_hep.ops.dense import in_turn
 from pyg_hep.ops.linear import on_padded_rows
 from pyg_hep.settings import Settings, require_multiple
 
@@ -171,20 +172,17 @@ class MultiScaleUNet(Backbone):
         level = self.scales.compressed(inputs[:, :1])
         patch = ops.local_image(level, hits.pos, edges, _PATCH_RADIUS).squeeze(2)
         own = torch.cat([patch, 2 * level - 4, self.scales.further_features(inputs)], dim=1)
-        x = on_padded_rows(self.embed, own)
+        x = on_padded_rows(lambda rows: in_turn(rows, self.embed), own)
         return x + self.view.to(x.dtype).index_select(0, hits.view)
 
     def _graph(self, level: _Pooled) -> _Graph:
         """Edges within and between views, and their features."""
         points = level.points
-        pos = level.pos_in_voxels
         edges = points.nearest_in_view(self.config.voxel_neighbors)
-        features = nn.functional.pad(offsets_within_view(pos, edges), (0, BETWEEN_CHANNELS))
-        if not self.config.mix_views or len(points.views) == 1:
-            return _Graph(edges, features)
-        between = points.nearest_in_other_views(self.config.inter_view_neighbors)
-        others = nn.functional.pad(offsets_between_views(pos, between), (WITHIN_CHANNELS, 0))
-        return _Graph(torch.cat([edges, between], dim=1), torch.cat([features, others]))
+        if self.config.mix_views and len(points.views) > 1:
+            between = points.nearest_in_other_views(self.config.inter_view_neighbors)
+            edges = torch.cat([edges, between], dim=1)
+        return _Graph(edges, offsets_in_any_views(points.with_view(level.pos_in_voxels), edges))
 
 
 class _Graph(NamedTuple):
@@ -233,13 +231,13 @@ class _Level(nn.Module):
         places = torch.cat([offset, offset.square(), offset.prod(dim=1, keepdim=True)], dim=1)
         content = ops.segment_sum(content, assignment, mean.size(0))
         moments = ops.segment_mean(places, assignment, mean.size(0))
-        x = self.widen(torch.cat([mean, 2 * moments, 2 * content.log1p() - 3], dim=1))
+        x = in_turn(torch.cat([mean, 2 * moments, 2 * content.log1p() - 3], dim=1), self.widen)
         return x, _Pooled(points, points.pos / size, content, assignment, places)
 
     def add_to(self, skip: Tensor, x: Tensor, pooled: _Pooled) -> Tensor:
         """The finer nodes' own features, with those of their voxel and their place in it."""
-        coarse = self.unpool(self.narrow(x).to(pooled.places.dtype), pooled.assignment)
-        return skip + coarse.to(skip.dtype) + self.place(pooled.places)
+        coarse = self.unpool(in_turn(x, self.narrow).to(pooled.places.dtype), pooled.assignment)
+        return in_turn(pooled.places, self.place, skip, coarse.to(skip.dtype))
 
 
 class _SetBlock(nn.Module):
@@ -269,9 +267,9 @@ def _blocks(
 
 
 def _run(blocks: Iterable[nn.Module], x: Tensor, graph: _Graph) -> Tensor:
-    def in_turn(rows: Tensor) -> Tensor:
+    def all_blocks(rows: Tensor) -> Tensor:
         for block in blocks:
             rows = block(rows, graph.edge_index, None, graph.edge_attr)
         return rows
 
-    return on_padded_rows(in_turn, x)
+    return on_padded_rows(all_blocks, x)

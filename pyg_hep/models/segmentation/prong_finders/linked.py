@@ -7,8 +7,8 @@
 An embedding alone cannot tell many similar tracks apart. Pairs can, since they see geometry.
 """
 
+import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -23,8 +23,8 @@ from pyg_hep.models.segmentation.prong_finders.embedding import EmbeddedProngs
 from pyg_hep.nn.block import Linear
 from pyg_hep.ops.backend import at_least_float32
 from pyg_hep.ops.checks import assume
-from pyg_hep.ops.dense import in_turn
-from pyg_hep.ops.linear import on_padded_rows
+from pyg_hep.ops.dense import Rows, in_turn
+from pyg_hep.ops.formula import Columns, formula, pair_features
 from pyg_hep.schema import NONE
 
 __all__ = ["LinkedProngs"]
@@ -55,13 +55,13 @@ class _Links(NamedTuple):
 
     def weight(self) -> Tensor:
         """How many pairs of hits each pair of clusters stands for."""
-        size = self.clusters.size
-        return ops.look_up(size, self.pairs[0]) * ops.look_up(size, self.pairs[1])
+        first, second = ops.look_up(self.clusters.column("size"), self.pairs).unbind()
+        return first * second
 
     def joined(self, least_logit: float) -> Tensor:
         """For each hit, a number that it shares with the hits that are now joined to it."""
         centres = self.clusters.centres
-        score = self.logit.sigmoid() - torch.tensor(least_logit).sigmoid()
+        score = self.logit.sigmoid() - 1 / (1 + math.exp(-least_logit))
         name = ops.average_linkage(
             self.pairs, score, self.weight(), centres.view, len(centres.views)
         )
@@ -100,7 +100,8 @@ class LinkedProngs(EmbeddedProngs):
         head = at_least_float32(outputs.prong_features)
         embedding = head[:, :-1]
         seed_score = head[:, -1]
-        features = torch.cat([at_least_float32(self.norm(outputs.features)), embedding], dim=1)
+        normal = at_least_float32(in_turn(outputs.features, self.norm))
+        features = torch.cat([normal, embedding], dim=1)
 
         voxel = ops.assign_voxels(hits.pos, self.voxel_size, hits.group).voxel
         within = ops.cluster_embeddings(embedding, seed_score, voxel, _FRAGMENT_RADIUS)
@@ -132,35 +133,34 @@ class _PairScorer(nn.Module):
 
     def forward(self, features: Tensor, index: Tensor, clusters: Clusters, pairs: Tensor) -> Tensor:
         """`features` are the hits', and end in their embedding."""
-        mean = ops.segment_mean(features, index, clusters.size.size(0))
-        own = at_least_float32(self.own(torch.cat([mean, clusters.shapes()], dim=1)))
-        first, second = own.chunk(2, dim=1)
-        embedding = mean[:, -self.embedding_channels :]
-        apart = (embedding.index_select(0, pairs[0]) - embedding.index_select(0, pairs[1])).square()
+        mean = ops.segment_mean(features, index, clusters.table.size(0))
+        own = in_turn(torch.cat([mean, clusters.shapes()], dim=1), self.own)
+        as_first, as_second = at_least_float32(own).chunk(2, dim=1)
+        first, second = pairs.unbind()
+        embedding = mean[:, -self.embedding_channels :].contiguous()
+        apart = (embedding.index_select(0, first) - embedding.index_select(0, second)).square()
         relations = torch.cat([clusters.relations(pairs), apart.log1p()], dim=1)
-        both = first.index_select(0, pairs[0]) + second.index_select(0, pairs[1])
-        hidden = in_turn(relations, self.relation, both)
-        correction = on_padded_rows(self._correction, hidden)
-        by_embedding = 3 - 2 * apart.sum(dim=1).log1p()
-        return by_embedding + correction.squeeze(1)
-
-    def _correction(self, hidden: Tensor) -> Tensor:
-        """What geometry and features add to the logit that the embedding alone gives."""
-        return in_turn(hidden, self.activation, self.hidden, self.activation, self.output)
+        both = Rows(as_first, first), Rows(as_second, second)
+        layers = self.activation, self.hidden, self.activation, self.output
+        # What geometry and features add to the logit that the embedding alone gives.
+        correction = in_turn(relations, self.relation, *both, *layers).squeeze(1)
+        return 3 - 2 * apart.sum(dim=1).log1p() + correction
 
 
 def _pairs_of_fragments(fragments: Clusters, voxel_size: tuple[float, float]) -> Tensor:
     """Neighbours with only a small gap between them. Wider gaps are left to the pieces."""
     pairs = fragments.centres.nearest_in_view(_FRAGMENT_NEIGHBORS)
-    low = fragments.lowest[:, :2]
-    high = fragments.highest[:, :2]
-    first, second = pairs.unbind()
-    ahead = low.index_select(0, first) - high.index_select(0, second)
-    behind = low.index_select(0, second) - high.index_select(0, first)
-    gap = (ahead.maximum(behind) / low.new_tensor(voxel_size)).amax(dim=1)
+    corners = torch.cat([fragments.point("lowest"), fragments.point("highest")], dim=1)
+    gap = (pair_features(_gaps, corners, pairs) / corners.new_tensor(voxel_size)).amax(dim=1)
     close = (gap <= _MOST_GAP).nonzero().squeeze(1)
     assume(close.size(0) > 0)  # each fragment is paired with itself
     return pairs.index_select(1, close)
+
+
+@formula
+def _gaps(a: Columns, b: Columns) -> Columns:
+    """Between two boxes, along each axis. A box is its lowest corner, and then its highest."""
+    return (a[0] - b[2]).maximum(b[0] - a[2]), (a[1] - b[3]).maximum(b[1] - a[3])
 
 
 def _pairs_of_pieces(pieces: Clusters) -> Tensor:
@@ -169,7 +169,7 @@ def _pairs_of_pieces(pieces: Clusters) -> Tensor:
     if len(pieces.centres.views) > 1:
         found.append(_with_a_like_extent(pieces))
     other, own = torch.cat(found, dim=1).unbind()
-    count = pieces.size.size(0)
+    count = pieces.table.size(0)
     key = (own * count + other).unique()
     assume(key.size(0) > 0)  # each piece is paired with itself
     own = key // count
@@ -179,14 +179,15 @@ def _pairs_of_pieces(pieces: Clusters) -> Tensor:
 def _with_near_ends(pieces: Clusters) -> Tensor:
     """Pieces of one view, one of which may continue the other."""
     centres = pieces.centres
-    ends = replace(centres, pos=torch.cat(pieces.ends()), group=centres.group.repeat(2))
-    piece = torch.arange(centres.pos.size(0), device=centres.pos.device).repeat(2)
-    return ops.look_up(piece, ends.nearest_in_view(_END_NEIGHBORS))
+    places = torch.cat([pieces.point("start"), pieces.point("end")])
+    ends = centres.at(places, torch.cat([centres.group] * 2))
+    piece = torch.arange(centres.pos.size(0), device=places.device)
+    return ops.look_up(torch.cat([piece] * 2), ends.nearest_in_view(_END_NEIGHBORS))
 
 
 def _with_the_largest(pieces: Clusters) -> Tensor:
     """The far sparks of a shower would otherwise never be compared with its trunk."""
-    smallness = 1 / pieces.size.unsqueeze(1)
+    smallness = pieces.column("size").reciprocal()
     event = pieces.centres.event
     return ops.knn(smallness, torch.zeros_like(smallness), _LARGEST_PIECES, event, event).flip(0)
 
@@ -197,14 +198,16 @@ def _with_a_like_extent(pieces: Clusters) -> Tensor:
     # Of many pieces with one extent, each gets those at its own place in the other view.
     across = centres.pos[:, 1:]
     across = across - centres.reduced(ops.segment_mean, across, centres.group)
-    extent = torch.cat([pieces.lowest[:, :1], pieces.highest[:, :1], across / 100], dim=1)
-    return replace(centres, pos=extent).nearest_in_other_views(_OTHER_VIEW_NEIGHBORS, dims=3)
+    extent = torch.column_stack(
+        [pieces.column("lowest_x"), pieces.column("highest_x"), across / 100]
+    )
+    return centres.at(extent, centres.group).nearest_in_other_views(_OTHER_VIEW_NEIGHBORS, dims=3)
 
 
 def _link_loss(links: _Links, prong: Tensor) -> Tensor:
     """Cross-entropy against the clusters' main prongs. A cluster's pairs weigh as its hits do."""
     other, own = links.pairs
-    size = links.clusters.size
+    size = links.clusters.column("size")
     main = _main_prongs(links.cluster, prong, len(size))
     weight = links.weight().sqrt() * (own != other)
     weight *= (size / ops.segment_sum(weight, own, len(size)).clamp(min=1))[own]
