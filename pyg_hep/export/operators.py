@@ -40,11 +40,13 @@ def _bucketize(values: Any, edges: Any, out_int32: bool = False, right: bool = F
 def _index_select(values: Any, dim: int, index: Any) -> Any:
     """The exporter would reshape every index, and in a loop each operator counts."""
     rows = index if len(index.shape) else op.Unsqueeze(index, _integers(0))
-    return op.Gather(values, rows, axis=dim)
+    return _take(values, rows) if len(values.shape) == 1 else op.Gather(values, rows, axis=dim)
 
 
 def _take(values: Any, index: Any) -> Any:
-    return op.Gather(values if len(values.shape) == 1 else op.Reshape(values, _integers(-1)), index)
+    """For single numbers, GatherElements is several times as fast as Gather."""
+    flat = values if len(values.shape) == 1 else op.Reshape(values, _integers(-1))
+    return op.GatherElements(flat, index) if len(index.shape) == 1 else op.Gather(flat, index)
 
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {

@@ -3,6 +3,8 @@
 One pass joins every two clusters that are each other's best link.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,12 +14,14 @@ from pyg_hep.loops import repeat_while
 from pyg_hep.ops.backend import as_array, kernel_op, kernels_allowed
 from pyg_hep.ops.checks import assume
 from pyg_hep.ops.kernels import linkage as kernels
-from pyg_hep.ops.segments import look_up, segment_max, segment_sum
+from pyg_hep.ops.segments import look_up, segment_sum
 
 __all__ = ["average_linkage"]
 
-_MOST_VIEWS = 63  # the kernel keeps a cluster's views as bits
-_NO_NODE = 2**31 - 1
+_MOST_VIEWS = 63  # a cluster's views are kept as bits
+_MOST_NODES = 2**31
+_LEAST_LINK = 1e-37
+_TIE_BREAK = 2.0**-51
 
 
 def average_linkage(
@@ -60,29 +64,35 @@ def _definition(
     assume(pairs.size(1) > 0)
     nodes = torch.arange(view.size(0), device=view.device)
     first, second, total, weight = _each_pair_once(pairs, score * weight, weight, view.size(0))
-    within_view = look_up(view, first) == look_up(view, second)
-    in_view = (view.unsqueeze(1) == torch.arange(num_views, device=view.device)).float()
+    between_views = look_up(view, first) != look_up(view, second)
+    mean_by_key = _mean_by_key(first)
+    no_link = torch.full_like(nodes, _LEAST_LINK, dtype=torch.float64)
 
     # A cluster is named by its lowest node, so a name can only fall.
-    def any_joined(cluster: Tensor, before: Tensor) -> Tensor:
+    def any_joined(cluster: Tensor, before: Tensor, _views: Tensor) -> Tensor:
         return (before - cluster).sum() > 0
 
-    def join_best(cluster: Tensor, _before: Tensor) -> tuple[Tensor, Tensor]:
-        count = cluster.size(0)
+    def join_best(cluster: Tensor, _before: Tensor, views: Tensor) -> tuple[Tensor, ...]:
+        """`views` has a bit for each view that a cluster has a node in."""
         a = look_up(cluster, first)
         b = look_up(cluster, second)
-        nodes_by_view = segment_sum(in_view, cluster, count)
-        overlap = nodes_by_view.index_select(0, a) * nodes_by_view.index_select(0, b)
-        share_a_view = overlap.sum(dim=1) > 0
-        counts = (a != b) & (within_view | ~share_a_view)
-        link = _mean_by_key(total * counts, weight * counts, a.minimum(b) * count + a.maximum(b))
+        low = a.minimum(b)
+        high = a.maximum(b)
+        a_views = look_up(views, a)
+        b_views = look_up(views, b)
+        counts = (low < high) & ((a_views & b_views == 0) == between_views)
+        link = mean_by_key(total * counts, weight * counts, low * _MOST_NODES + high)
 
-        partner = _best_partners(a, b, link, nodes)
-        mutual = look_up(partner, partner) == nodes
-        new_name = nodes.minimum(partner).where(mutual, nodes)
-        return look_up(new_name, cluster), cluster
+        # A float32 leaves room in the last bits of a float64 to break ties.
+        merit = link.double() * (1 - (a + b).double() * _TIE_BREAK)
+        best = no_link.scatter_reduce(0, a, merit, "amax").scatter_reduce(0, b, merit, "amax")
+        joins = merit == look_up(best, a).maximum(look_up(best, b))
+        new_name = nodes.scatter_reduce(0, high, low.where(joins, high), "amin")
+        views = views.scatter_reduce(0, low, (a_views | b_views) * joins, "amax")
+        return look_up(new_name, cluster), cluster, views
 
-    cluster, _ = repeat_while(any_joined, join_best, nodes, nodes + 1)
+    own_view = look_up(view.new_tensor([1 << number for number in range(num_views)]), view)
+    cluster, _, _ = repeat_while(any_joined, join_best, nodes, nodes + 1, own_view)
     return cluster
 
 
@@ -103,27 +113,22 @@ def _each_pair_once(
     )
 
 
-def _best_partners(a: Tensor, b: Tensor, link: Tensor, nodes: Tensor) -> Tensor:
-    """For each cluster, the one that it has its best link with, or itself if none is above 0."""
-    own = torch.cat([a, b])
-    other = torch.cat([b, a])
-    link = torch.cat([link, link])
-    best_link = segment_max(link, own, nodes.size(0))
-    is_best = (link > 0) & (link == look_up(best_link, own))
-    candidate = other.masked_fill(~is_best, _NO_NODE)
-    partner = torch.full_like(nodes, _NO_NODE).scatter_reduce(0, own, candidate, "amin")
-    return partner.where(partner < _NO_NODE, nodes)
+def _mean_by_key(like: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """It gives each row the sum of `weighted` over that of `weight`, among the rows with its key.
 
+    What depends only on the number of rows is made once, since in a loop each operator counts.
+    """
+    before = (torch.arange(like.size(0), device=like.device) - 1).clamp(min=0)
+    zeros = torch.zeros_like(like, dtype=torch.float32)
 
-def _mean_by_key(weighted: Tensor, weight: Tensor, key: Tensor) -> Tensor:
-    """For each row, the sum of `weighted` over that of `weight` among the rows with its key."""
-    key, order = key.sort()
-    before = (torch.arange(key.size(0), device=key.device) - 1).clamp(min=0)
-    rank = (key != look_up(key, before)).long().cumsum(0)
-    index = torch.zeros_like(rank).scatter(0, order, rank)
-    total = segment_sum(weighted, index, key.size(0))
-    total_weight = segment_sum(weight, index, key.size(0))
-    return look_up(total / total_weight.clamp(min=1e-30), index)
+    def mean(weighted: Tensor, weight: Tensor, key: Tensor) -> Tensor:
+        key, order = key.sort()
+        rank = (key > look_up(key, before)).cumsum(0)
+        index = rank.scatter(0, order, rank)
+        total_weight = zeros.scatter_add(0, index, weight).clamp(min=1e-30)
+        return look_up(zeros.scatter_add(0, index, weighted) / total_weight, index)
+
+    return mean
 
 
 def _linkage(pairs: Tensor, score: Tensor, weight: Tensor, view: Tensor, num_views: int) -> Tensor:
