@@ -58,11 +58,14 @@ def shower_clouds() -> dict[str, Cloud]:
     """Calorimeter showers, in cells. Even and odd layers stand in for two views."""
     showers = pyg_hep.open_dataset(pyg_hep.sample_path("calorimeter"))
     one = np.abs(showers.sizes - 140).argmin(keepdims=True)
+    choices = {ONE: one, BATCH: np.arange(256)}
+    for hits in 2_000, 10_000:  # as many whole showers as that takes
+        choices[f"{hits:,} hits"] = np.arange(np.searchsorted(showers.sizes.cumsum(), hits) + 1)
     clouds = {}
-    for name, chosen in (ONE, one), (BATCH, np.arange(256)):
+    for name, chosen in choices.items():
         columns = showers.columns(chosen)
         cell = torch.from_numpy(EPIC.locate(columns.hits["pos"]))
-        batch = torch.from_numpy(columns.event) if name == BATCH else None
+        batch = None if name == ONE else torch.from_numpy(columns.event)
         clouds[name] = Cloud(cell.float(), cell[:, 2] % 2, batch)
     return clouds
 

@@ -96,12 +96,12 @@ class _PaddedAttention(nn.Module):
         return out[0] if batch is None else out[real]
 
 
-def set_attention(cloud: Cloud, width: int) -> Contest:
+def set_attention(cloud: Cloud, width: int, backward: bool = False) -> Contest:
     """Attention over all cells of each shower. Only the peer has an output projection."""
     x, ours = _features(cloud.pos, width), SetAttentionConv(width, width // HEADS, HEADS)
     peer = _PaddedAttention(ours, width).to(x.device)
-    peers = {"MultiheadAttention": _job(peer, False, x, cloud.batch)}
-    return Contest(_job(ours.to(x.device), False, x, cloud.batch), peers)
+    peers = {"MultiheadAttention": _job(peer, backward, x, cloud.batch)}
+    return Contest(_job(ours.to(x.device), backward, x, cloud.batch), peers)
 
 
 def _torch_cluster(pos: Tensor) -> Any:

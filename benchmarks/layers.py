@@ -28,6 +28,7 @@ from measure import (
 WIDTH, OTHER_WIDTHS = 96, (64, 128, 256)
 SMALL, LARGE, MAX_GROWTH = "10,000 hits", "100,000 hits", 15
 MAX_TRAINING_MEMORY = 1 / 3
+MIDDLE_SIZES = {"2,000 hits": 6.0, SMALL: 6.0}
 
 
 class Subject(NamedTuple):
@@ -40,16 +41,19 @@ class Subject(NamedTuple):
 SUBJECTS = {
     "ViewAttentionConv": Subject(peers.view_attention, {BATCH: 6, ONE: 2}),
     "ViewAttentionConv, with backward": Subject(
-        partial(peers.view_attention, backward=True), {BATCH: 4, ONE: 1.5}
+        partial(peers.view_attention, backward=True), {BATCH: 4, ONE: 1.5} | MIDDLE_SIZES
     ),
     "InterViewAttention": Subject(peers.inter_view_attention, {BATCH: 6, ONE: 2}),
     "InterViewAttention, with backward": Subject(
-        partial(peers.inter_view_attention, backward=True), {BATCH: 4, ONE: 2}
+        partial(peers.inter_view_attention, backward=True), {BATCH: 4, ONE: 2} | MIDDLE_SIZES
     ),
     "knn_graph": Subject(peers.knn_graph, {BATCH: 3, ONE: 1}),
     "knn": Subject(peers.knn, {BATCH: 3, ONE: 1}),
     "VoxelPool": Subject(peers.voxel_pool, {BATCH: 3, ONE: 2}),
     "SetAttentionConv": Subject(peers.set_attention, {BATCH: 2, ONE: 1}),
+    "SetAttentionConv, with backward": Subject(
+        partial(peers.set_attention, backward=True), MIDDLE_SIZES
+    ),
 }
 
 
@@ -109,16 +113,16 @@ def main() -> None:
     print_table(header)
     for name in (name for name in SUBJECTS if args.only in name):
         run = partial(measure, name, device=args.device)
-        clouds = showers if name == "SetAttentionConv" else events | {"3D batch": showers[BATCH]}
+        clouds = showers if name.startswith("Set") else events | {"3D batch": showers[BATCH]}
         if args.quick:
-            clouds = {size: clouds[size] for size in (ONE, BATCH)}
+            clouds = {size: clouds[size] for size in SUBJECTS[name].targets}
         if args.dune and name.startswith("knn"):
             clouds = clouds | dune_clouds(args.dune)
         for threads in args.threads if args.device == "cpu" and not args.quick else [1]:
             torch.set_num_threads(threads)
             sizes = [size for size in clouds if threads == 1 or size in (ONE, BATCH, LARGE)]
             ours = {size: run(size, clouds[size], WIDTH) for size in sizes}
-            if SMALL in ours:
+            if SMALL in ours and LARGE in ours:
                 times = [
                     large / max(small, 1e-9)
                     for large, small in zip(ours[LARGE], ours[SMALL], strict=True)

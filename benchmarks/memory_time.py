@@ -5,7 +5,8 @@ python benchmarks/memory_time.py argon_validation.h5 [--nugraph [VENV/bin/python
 
 Time and peak memory are for 100 events at batch size 1, graph building included, after the model
 is loaded and has seen one event. Each repeat of each row is a process of its own. Scores are on the
-whole file. train_rows.py makes the weights, and a row that has none is left out.
+whole file. train_rows.py makes the weights, and a row that has none is left out. The targets for
+speed are in segmenter_speed.py.
 """
 
 import json
@@ -16,6 +17,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -44,40 +46,16 @@ ROWS: dict[tuple[str, ...], dict[str, Any]] = {
 }
 BUNDLED = "nova-hpst", "argon-hpst"
 OURS = "hpst", *BUNDLED
-# For each peer: what is compared, on which form of our model, and the target.
-TARGETS = {
-    "gat": (
-        ("Times as fast, one at a time", "", "seconds", 1),
-        ("Times as fast, batched", "", "rate", 2),
-        ("Share of the peak memory", "", "megabytes", 1),
-        ("Times as fast, exported", EXPORTED, "seconds", 3),
-    ),
-    NUGRAPH: (
-        ("Times as fast, one at a time", "", "seconds", 10),
-        ("Share of the peak memory", "", "megabytes", 1),
-    ),
-}
+PEERS = "gat", NUGRAPH
 
 
-def load(weights: str, events: EventDataset) -> tuple[Callable[[Any], Any], int]:
+def load(weights: str) -> tuple[Callable[[Any], Any], int]:
     """A function from an event to class probabilities and prongs, and the model's parameters."""
     if weights.endswith(".onnx"):
-        import onnxruntime
+        from exported import exported_segmenter
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.enable_cpu_mem_arena = False  # or it would keep the first event's memory unseen
-        session = onnxruntime.InferenceSession(weights, options)
-
-        def run(event: HeteroData) -> Any:
-            inputs = {}
-            for view in events.views:
-                columns = [event[view][name].numpy() for name in ("x", *events.features)]
-                inputs[f"{view}_x"] = np.column_stack(columns)
-                inputs[f"{view}_pos"] = event[view].pos.numpy()
-            return session.run(None, inputs)
-
-        return run, 0
+        # Reused memory would hide what the first event took.
+        return exported_segmenter(weights, reuse_memory=False), 0
     model: Any
     if weights == NUGRAPH:
         import nugraph2
@@ -107,7 +85,7 @@ def score(data: list[HeteroData], results: list[Any], events: EventDataset) -> d
 def measure_row(weights: str, file: str, scored: bool) -> dict[str, Any]:
     """What one process finds."""
     events = pyg_hep.open_dataset(file)
-    segment, parameters = load(weights, events)
+    segment, parameters = load(weights)
     single, row = list(events[:TIMED]), dict[str, Any](parameters=parameters)
     if weights == NUGRAPH:
         import nugraph2
@@ -166,17 +144,13 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> None:
     header = f"Model; Parameters; Training; Peak MB; Seconds for {TIMED} events"
     print_table(f"{header}; Events per second, batched; OVR AUC; Segmentation accuracy", rows)
 
-    for peer in TARGETS.keys() & runs.keys():
-        ours, rows = [name for name in OURS if name in runs], []
-        for text, form, key, goal in TARGETS[peer]:
-            means = {name: statistics.mean(run.get(key, 0) for run in runs[name]) for name in runs}
-            cells = dict.fromkeys(ours, "")
-            for name in (name for name in ours if name + form in runs):
-                ratio = means[name + form] / means[peer]
-                ratio = 1 / ratio if key == "seconds" else ratio
-                cells[name] = f"{ratio:.2f}; {verdict(ratio, goal, key == 'megabytes')}"
-            rows.append([text, *cells.values()])
-        print_table(f"Against `{peer}`; " + "; ".join(f"`{name}`" for name in ours), rows)
+    megabytes = {name: statistics.mean(run["megabytes"] for run in runs[name]) for name in runs}
+    rows = []
+    for peer, name in product(PEERS, OURS):
+        if peer in runs and name in runs:
+            share = megabytes[name] / megabytes[peer]
+            rows.append([f"`{name}`", f"`{peer}`", f"{share:.2f}", verdict(share, 1, at_most=True)])
+    print_table("Ours; Peer; Share of its peak memory; Target", rows)
 
 
 def main() -> None:

@@ -1,13 +1,15 @@
 """How time and memory grow with a file, and speed with processes. It needs Linux and idle cores.
 
 python benchmarks/scaling.py files nova_train.h5 [--model M]
-python benchmarks/scaling.py processes nova_train.h5 [--config NAME] [--minutes N]
+python benchmarks/scaling.py processes nova_train.h5 [--config NAME] [--minutes N] [--release DIR]
 
 `files` runs the commands on the file, and on one that holds its events ten times over. The default
 model is a tiny untrained one, so that the network hides nothing of what the files cost.
-`processes` trains with one process and then with two, on a thread each.
+`processes` trains with one process and then with two, on a thread each. With `--release`, the
+checkout of release 0.3.0 in that folder trains on the same events too.
 """
 
+import csv
 import os
 import re
 import subprocess
@@ -22,7 +24,6 @@ from measure import argument_parser, print_row, print_table, verdict
 import pyg_hep
 from pyg_hep.io.formats.nova_sparse import NovaSparseWriter
 from pyg_hep.models import Segmenter, SegmenterConfig
-from pyg_hep.train import last_metrics
 
 TIMES = 10
 # A child's `ru_maxrss` would start from this process's own, so the child reports its peak.
@@ -35,11 +36,12 @@ sys.exit(status)
 TINY = {"gat": {"width": 4, "layers": 1, "neighbors": 2}, "prongs": "slots", "prong_channels": 4}
 
 
-def run(*arguments: object) -> tuple[float, float]:
+def run(*arguments: object, checkout: Path | None = None) -> tuple[float, float]:
     """The seconds and the peak megabytes of one command."""
     start = time.perf_counter()
     command = [sys.executable, "-c", MEASURED, *map(str, arguments), "--quiet"]
-    output = subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True)
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    output = subprocess.check_output(command, cwd=checkout, env=environment, text=True)
     return time.perf_counter() - start, int(re.findall(r"VmHWM:\s*(\d+)", output)[0]) / 1000
 
 
@@ -79,17 +81,30 @@ def files(data: str, model: str | None, folder: Path) -> None:
         print_row([f"`{command}`", *row])
 
 
-def processes(data: str, config: str, minutes: float, folder: Path) -> None:
+def processes(data: str, config: str, minutes: float, release: Path | None, folder: Path) -> None:
     """Print the events a second, from the first step to the last validation."""
-    rates = []
-    for count in 1, 2:
+
+    def rate(count: int, checkout: Path | None = None) -> float:
+        out = tempfile.mkdtemp(dir=folder)
         options = "--processes", count, "--threads", 1, "--minutes", minutes, "--device", "cpu"
-        run("train", config, "--data", data, "--out", out := folder / str(count), *options)
-        last = last_metrics(out)
-        rates.append((last["events"] or 0) / 60 / (last["minutes"] or 1))
-    row = [f"`{config}`", *(f"{rate:,.0f}" for rate in rates), f"{rates[1] / rates[0]:.2f}"]
-    header = "Config; Events per second, one process; Two processes; Ratio; Target"
-    print_table(header, [[*row, verdict(rates[1] / rates[0], 1.6)]])
+        events = Path(data).resolve()
+        run("train", config, "--data", events, "--out", out, *options, checkout=checkout)
+        with Path(out, "metrics.csv").open() as file:
+            *_, last = csv.DictReader(file)
+        return float(last["events"]) / 60 / float(last["minutes"])
+
+    def row(name: str, own: float, other: float, target: float) -> list[str]:
+        return [name, f"{own:,.0f}", f"{own / other:.2f}", verdict(own / other, target)]
+
+    one = rate(1)
+    print_table(f"`{config}`; Events per second; Over the row above; Target")
+    if release is None:
+        print_row(["One process", f"{one:,.0f}", "", ""])
+    else:
+        released = rate(1, release)
+        print_row(["Release 0.3.0", f"{released:,.0f}", "", ""])
+        print_row(row("One process", one, released, 2))
+    print_row(row("Two processes", rate(2), one, 1.85))
 
 
 def main() -> None:
@@ -99,13 +114,14 @@ def main() -> None:
     add("data", help="events with truth")
     add("--model", help="for predict (default: a tiny one)")
     add("--config", default="hpst", help="to train (default: hpst)")
-    add("--minutes", type=float, default=1.5, help="of each run (default: 1.5)")
+    add("--minutes", type=float, default=2, help="of each run (default: 2)")
+    add("--release", type=Path, metavar="DIR", help="a checkout of 0.3.0 that has trained before")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.what == "files":
             files(args.data, args.model, Path(folder))
         else:
-            processes(args.data, args.config, args.minutes, Path(folder))
+            processes(args.data, args.config, args.minutes, args.release, Path(folder))
 
 
 if __name__ == "__main__":

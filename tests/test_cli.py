@@ -145,6 +145,25 @@ def test_info_and_convert_load_no_torch():
     assert python("-c", code).stdout.endswith("[0, 0] False\n")
 
 
+def test_a_program_that_ends_early_leaves_a_whole_file_and_runs_exit_handlers(tmp_path):
+    write("in.h5", sample_columns("nova", 3))
+    handler = "atexit.register(print, 'handled')"
+    code = f"import atexit, pyg_hep.cli as cli; status = cli.program(); {handler}; exit(status)"
+    result = python("-c", code, "predict", "in.h5", "--out", "p.h5", "--quiet")
+    assert (result.returncode, result.stdout) == (0, "wrote p.h5\nhandled\n")
+    np.testing.assert_array_equal(
+        read("p.h5")["prong"], read(pyg_hep.predict("in.h5", "q.h5"))["prong"]
+    )
+
+
+@pytest.mark.slow
+def test_a_plugin_s_open_file_is_still_written_at_the_end(tmp_path):
+    (tmp_path / "notes.py").write_text("log = open('log.txt', 'w')\nlog.write('loaded')\n")
+    options = "--momentum 5 --events 1 --out g.h5 --plugin notes.py"
+    python("-m", "pyg_hep", "generate", *options.split(), check=True)
+    assert (tmp_path / "log.txt").read_text() == "loaded"
+
+
 @pytest.mark.slow
 def test_kernels_work_with_nowhere_to_cache_them():
     code = "import torch, pyg_hep; print(pyg_hep.ops.knn_graph(torch.eye(2), 1).tolist())"

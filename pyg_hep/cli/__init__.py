@@ -1,5 +1,6 @@
 """The `pyg-hep` command."""
 
+import atexit
 import gc
 import os
 import signal
@@ -13,9 +14,29 @@ from pyg_hep.cli.parser import build_parser
 from pyg_hep.errors import InputError
 from pyg_hep.signals import QUEUE_SIGNALS
 
-__all__ = ["main", "run_reporting_errors"]
+__all__ = ["main", "program", "run_reporting_errors"]
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+def program() -> int:
+    """`main`, for a process that ends with it.
+
+    Taking torch's modules apart would be a fifth of a short command. So after `predict` or
+    `generate` has closed its file, the process ends as soon as all exit handlers have run.
+    """
+    status = None
+
+    @atexit.register  # first, so that it runs last
+    def end_now() -> None:
+        options = build_parser().parse_args() if status == 0 else None
+        if options and options.command in ("predict", "generate") and not options.plugin:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+    status = main()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

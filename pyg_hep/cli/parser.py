@@ -30,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def command(run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         sub = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-        sub.set_defaults(run=run)
+        sub.set_defaults(run=run, command=run.__name__)
         if run not in (commands.show, commands.export):
             sub.add_argument("--quiet", action="store_true", help="show no progress bar")
         threads = "CPU threads per process (default: all cores)"

@@ -1,4 +1,4 @@
-"""Attention over all pairs of each set, with no edge list and little padding."""
+"""Attention over all pairs of each set, with little padding."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,12 +8,21 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from pyg_hep.ops.backend import gradients_of, is_plain_backward, is_transformed, kernel_op
+from pyg_hep.ops.attention import neighbor_attention
+from pyg_hep.ops.backend import (
+    gradients_of,
+    is_plain_backward,
+    is_transformed,
+    kernel_op,
+    use_kernel,
+)
 from pyg_hep.ops.buckets import Buckets, plan_buckets
 from pyg_hep.ops.linear import in_cpu_autocast
 from pyg_hep.translatable import translatable
 
 __all__ = ["SetLayout", "set_attention", "set_pairs"]
+
+_SMALL_SET = 40
 
 
 class SetLayout(NamedTuple):
@@ -40,7 +49,17 @@ def set_attention(query: Tensor, key: Tensor, value: Tensor, layout: SetLayout |
     """
     if layout is not None and torch.compiler.is_compiling():
         return attend_by_batch(query, key, value, layout.batch, layout.source_batch)
+    if layout is not None and use_kernel(query) and _are_small(layout):
+        return neighbor_attention(query, key, value, set_pairs(layout.batch, layout.source_batch))
     return _in_buckets(query, key, value, layout, by_formula=is_transformed())
+
+
+def _are_small(layout: SetLayout) -> bool:
+    """Whether there are several sets, so small that it is faster to list their pairs."""
+    if layout.padding is None:
+        return False
+    pairs = sum(shape.sets * shape.targets * shape.sources for shape in layout.padding.shapes)
+    return pairs <= _SMALL_SET * len(layout.batch)
 
 
 def _in_buckets(

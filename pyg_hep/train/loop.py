@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch.nn.utils import clip_grad_norm_
 from torch_geometric.data import Batch
 
+from pyg_hep.allocator import freed_memory_kept
 from pyg_hep.data import EventDataset, ShuffledBatches
 from pyg_hep.models import Segmenter
 from pyg_hep.signals import StopRequest
@@ -26,8 +27,8 @@ from pyg_hep.train.optimizer import new_optimizer, optimizer_state, restore_opti
 from pyg_hep.train.parallel import StepReport, combine_processes, share_first_weights
 from pyg_hep.train.schedule import Schedule, Timer, rate_factor
 from pyg_hep.train.segmentation import SegmentationTask
-from pyg_hep.train.speed import freed_memory_kept, tensor_cores_allowed
 from pyg_hep.train.task import Diverged, Task
+from pyg_hep.train.tensor_cores import tensor_cores_allowed
 
 __all__ = ["RunSetup", "fit"]
 

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Batch
 
+from pyg_hep.allocator import freed_memory_kept
 from pyg_hep.data import EventDataset, Source, file_order, open_dataset
 from pyg_hep.errors import InputError
 from pyg_hep.io.hits import HitColumns, cut_into_runs
@@ -89,6 +90,7 @@ def predict(
     names = {"classes": segmenter.classes, "views": segmenter.views}
     names |= {} if segmenter.event_head is None else {"event_classes": EVENT_CLASSES}
     with (
+        freed_memory_kept(),
         atomic_file(out, inputs) as scratch,
         PredictionWriter(scratch, hits, dataset.paths, space, reading, **names) as writer,
         progress_bar(progress, "segmenting", len(dataset)) as bar,

@@ -7,14 +7,18 @@ from torch.testing import assert_close
 from pyg_hep import ops
 from pyg_hep.nn import DeepSetsScoreNet, DiffusionHead, SetAttentionConv
 
+LARGE_SETS = 3, 0, 1, 170, 40, 165, 2
+SMALL_SETS = 3, 0, 1, 17, 4, 16, 2
 
-def mixed_batch():
-    sizes = torch.tensor([3, 0, 1, 170, 40, 165, 2])
+
+def mixed_batch(sizes=LARGE_SETS):
+    sizes = torch.tensor(sizes)
     return torch.repeat_interleave(sizes)[torch.randperm(int(sizes.sum()))]
 
 
-def test_it_equals_dense_attention_with_a_block_mask():
-    conv, batch = SetAttentionConv(6, 4, heads=2), mixed_batch()
+@pytest.mark.parametrize("sizes", [LARGE_SETS, SMALL_SETS])
+def test_it_equals_dense_attention_with_a_block_mask(sizes):
+    conv, batch = SetAttentionConv(6, 4, heads=2), mixed_batch(sizes)
     x = torch.randn(len(batch), 6)
     q, k, v = (lin(x).view(-1, 2, 4) for lin in (conv.lin_query, conv.lin_key, conv.lin_value))
     logits = (torch.einsum("ihc,jhc->hij", q, k) / 2).masked_fill(
@@ -24,8 +28,9 @@ def test_it_equals_dense_attention_with_a_block_mask():
 
 
 @pytest.mark.parametrize("pos_dim", [None, 2])
-def test_the_fast_path_equals_message_passing_in_value_and_gradient(pos_dim):
-    conv, batch = SetAttentionConv(6, 4, heads=2, pos_dim=pos_dim), mixed_batch()
+@pytest.mark.parametrize("sizes", [LARGE_SETS, SMALL_SETS])
+def test_the_fast_path_equals_message_passing_in_value_and_gradient(sizes, pos_dim):
+    conv, batch = SetAttentionConv(6, 4, heads=2, pos_dim=pos_dim), mixed_batch(sizes)
     x, pos = torch.randn(len(batch), 6), torch.randn(len(batch), 2) if pos_dim else None
     fast, pairs = conv(x, batch, pos), []
     conv.register_message_forward_hook(lambda _conv, _inputs, messages: pairs.append(len(messages)))

@@ -26,7 +26,9 @@ def cluster(
 
     stop = 0
     while stop < count:
-        start, stop = stop, np.searchsorted(event, event[stop], side="right")
+        start = stop
+        while stop < len(event) and event[stop] == event[start]:
+            stop += 1
         left, number = stop - start, 0
         while left:
             seed, near, taken = -1, 0, 0

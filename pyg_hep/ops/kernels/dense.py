@@ -32,8 +32,9 @@ def run_program(program: NDArray, count: int, tape_length: int) -> None:
     """Run `count` rows. `program` has its steps end to end."""
     steps = program.reshape(-1, _STEP_FIELDS)
     tape = np.zeros((tape_length, TILE_ROWS), np.float32)
-    spare = np.zeros((steps[:, 4].max(), TILE_ROWS), np.float32)
-    gathered = np.empty((TILE_ROWS, len(spare)), np.float32)
+    widest = max([steps[number, 4] for number in range(len(steps))])
+    spare = np.zeros((widest, TILE_ROWS), np.float32)
+    gathered = np.empty((TILE_ROWS, widest), np.float32)
     for first in range(0, count, TILE_ROWS):
         rows = min(count - first, TILE_ROWS)
         for number in range(len(steps)):

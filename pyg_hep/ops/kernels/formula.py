@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.ops.kernels.bounds import all_below
 from pyg_hep.ops.kernels.runtime import kernel
 from pyg_hep.ops.kernels.tiles import TILE_ROWS, columns_of, transpose
 from pyg_hep.ops.kernels.vector import load, store
@@ -44,7 +45,7 @@ def pair_kernel(formula: Callable[..., Any], columns: int) -> Any:
     @kernel
     def evaluate(table: NDArray, pairs: NDArray) -> NDArray:
         count = pairs.shape[1]
-        if count and not 0 <= pairs.min() <= pairs.max() < len(table):
+        if not all_below(pairs, len(table)):
             raise IndexError("a pair names a row that does not exist")
         sides = np.zeros((2, columns, TILE_ROWS), np.float32)
         blank = columns_of(load(sides, 0, numbers))

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.ops.kernels.bounds import all_below
 from pyg_hep.ops.kernels.runtime import kernel
 
 __all__ = ["average_linkage"]
@@ -19,9 +20,9 @@ def average_linkage(
     count, links = len(view), pairs.shape[1]
     if len(score) != links or len(weight) != links:
         raise ValueError("expected one score and one weight for each pair")
-    if count and not 0 <= view.min() <= view.max() < num_views:
+    if not all_below(view, num_views):
         raise IndexError("a node's view does not exist")
-    if links and not 0 <= pairs.min() <= pairs.max() < count:
+    if not all_below(pairs, count):
         raise IndexError("a pair names a node that does not exist")
     ends, sums = pairs.T.copy(), np.zeros((links, 4))
     for link in range(links):

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.ops.kernels.bounds import all_below
 from pyg_hep.ops.kernels.runtime import kernel
 
 __all__ = ["LEAN", "LEAST_SPREAD", "outlines"]
@@ -21,7 +22,7 @@ def outlines(pos: NDArray, value: NDArray, index: NDArray, count: int) -> NDArra
     """A row for each group."""
     if pos.shape != (len(index), 2) or len(value) != len(index):
         raise ValueError("expected two coordinates, a value and an index for each point")
-    if len(index) and not 0 <= index.min() <= index.max() < count:
+    if not all_below(index, count):
         raise IndexError("an index names a group that does not exist")
     real = np.float32
     table = np.zeros((count, _COLUMNS), real)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.ops.kernels.bounds import all_below
 from pyg_hep.ops.kernels.runtime import kernel
 
 __all__ = ["local_image"]
@@ -11,7 +12,7 @@ __all__ = ["local_image"]
 @kernel
 def local_image(value: NDArray, pos: NDArray, edges: NDArray, radius: int) -> NDArray:
     """(nodes, pixels, channels)."""
-    if edges.size and not 0 <= edges.min() <= edges.max() < min(len(value), len(pos)):
+    if not all_below(edges, min(len(value), len(pos))):
         raise IndexError("edge_index names a node that does not exist")
     side = 2 * radius + 1
     images = np.zeros((len(pos), side ** pos.shape[1], value.shape[1]), np.float32)

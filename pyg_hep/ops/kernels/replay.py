@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pyg_hep.ops.kernels.bounds import all_below
 from pyg_hep.ops.kernels.runtime import kernel
 
 __all__ = ["replay"]
@@ -12,7 +13,7 @@ __all__ = ["replay"]
 def replay(reads: NDArray, writes: NDArray, values: NDArray, batch: NDArray, size: int) -> NDArray:
     """The value at each place of `reads`, as the event's earlier steps left it."""
     for places in reads, writes:
-        if places.size and not (places.min() >= 0 and places.max() < size):
+        if not all_below(places, size):
             raise IndexError("a place lies outside the table")
     table, found, first = np.zeros(size, values.dtype), np.empty(reads.shape, values.dtype), 0
     for step in range(len(batch)):
