@@ -31,8 +31,7 @@ def program() -> int:
     def end_now() -> None:
         options = build_parser().parse_args() if status == 0 else None
         if options and options.command in ("predict", "generate") and not options.plugin:
-            sys.stdout.flush()
-            sys.stderr.flush()
+            print(end="", flush=True)  # unlike `sys.stdout.flush`, this allows for a closed one
             os._exit(0)
 
     status = main()

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyg_hep.allocator import freed_memory_kept
 from pyg_hep.data import EventDataset, Source
 from pyg_hep.errors import InputError, naming
 from pyg_hep.geometry import Cylinder
@@ -119,7 +118,6 @@ def generate(
         return generator.draw(own["momentum"], *angles, seed, first, steps, own["pdg"])
 
     with (
-        freed_memory_kept(),
         atomic_file(out, inputs) as scratch,
         _writer_class(generator)(scratch, generator.output_grid, has_phi=True) as writer,
         progress_bar(progress, "generating", len(share), unit=" showers") as bar,
