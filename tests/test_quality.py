@@ -47,7 +47,7 @@ def test_tungsten_showers_keep_their_advertised_scores(tmp_path):
     showers = SHARED / "data/tungsten_validation.h5"
     drawn = pyg_hep.generate(tmp_path / "drawn.h5", like=showers, seed=0)
     scores = json.loads(python(SHARED / "score_voxels.py", showers, drawn, check=True).stdout)
-    assert scores["classifier_auc"] == pytest.approx(0.545, abs=0.02)  # seeds differ by 0.007
+    assert scores["classifier_auc"] == pytest.approx(0.539, abs=0.015)  # seeds differ by 0.006
     assert scores["resolution_ratio"] == pytest.approx(1, abs=0.02)
 
 
