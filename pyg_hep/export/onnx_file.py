@@ -55,7 +55,8 @@ def to_onnx(
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
-        if node.op_type == "Gather" and node.inputs[0] and node.inputs[0].name == "guard.zero":
+        is_look_up = node.op_type in ("Gather", "GatherElements")
+        if is_look_up and node.inputs[0] and node.inputs[0].name == "guard.zero":
             node.name = wrapper.guard.message
     _drop_unused_constants(program.model)
     program.model.metadata_props.update(wrapper.metadata, format_version=str(FORMAT_VERSION))
